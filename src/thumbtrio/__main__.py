@@ -1,0 +1,3 @@
+from thumbtrio.cli import main
+
+main()

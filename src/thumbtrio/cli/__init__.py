@@ -1,0 +1,41 @@
+"""The `thumbtrio` command. A subcommand's module is imported only when it runs."""
+
+from importlib import import_module
+
+import click
+
+# name: (module, summary). The module has a click command of the same name.
+_COMMANDS = {
+    "sync": ("sync", "Make the thumbnails match SOURCE, then exit."),
+    "watch": ("sync", "Make the thumbnails match SOURCE, and keep them so."),
+    "status": ("sync", "Count the thumbnails of SOURCE, and list failed files."),
+    "serve": ("serve", "Run the Omniverse orchestrator and the Thumbnail API."),
+    "worker": ("worker", "Render thumbnails for an Omniverse or RabbitMQ fleet."),
+    "backfill": ("backfill", "Queue thumbnails for files already in Omniverse storage."),
+    "broker": ("broker", "Serve the Notification API."),
+    "queue": ("queue", "Create, update, drain or delete a durable queue."),
+    "dlq": ("dlq", "List, replay or discard dead letters."),
+    "events": ("events", "Publish or tail events."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"thumbtrio.cli.{_COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="thumbtrio")
+def main() -> None:
+    """Keep thumbnails in step with a folder, a bucket or Omniverse storage."""

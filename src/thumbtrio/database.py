@@ -1,0 +1,120 @@
+"""A SQLite file for Trio: work runs off the event loop, and concurrent calls share a commit."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+import trio
+
+from thumbtrio.batching import Batcher, open_batcher
+from thumbtrio.errors import Code, ServiceError
+
+T = TypeVar("T")
+Work = Callable[[sqlite3.Connection], Any]
+
+
+@attrs.frozen
+class Schema:
+    """The tables of one kind of file. `application_id` tells the kinds apart."""
+
+    application_id: int
+    version: int
+    statements: Sequence[str]
+    rebuild_advice: str
+
+
+class Database:
+    def __init__(self, batcher: Batcher[Work, Any]) -> None:
+        self._batcher = batcher
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Run `work` in a transaction, and return once that is committed.
+
+        Calls run one at a time, in order. The transaction is shared: `work` may raise
+        ServiceError only before it has written. Any other error rolls back every call in it.
+        """
+        result: T = await self._batcher.submit(work)
+        return result
+
+
+@asynccontextmanager
+async def open_database(
+    path: Path | None, schema: Schema, *, sync_to_disk: bool = True
+) -> AsyncIterator[Database]:
+    """Open or create the file. Raises ServiceError if it is damaged, foreign or too new.
+
+    A commit survives a killed process, and with `sync_to_disk` a power cut too. With no path the
+    database is in memory and uses no thread, so it runs on virtual time.
+    """
+
+    async def call(function: Callable[[], T]) -> T:
+        try:
+            return await trio.to_thread.run_sync(function) if path else function()
+        except sqlite3.Error as error:
+            raise _explain(error, path, schema) from error
+
+    async def run_batch(batch: list[Work]) -> list[Any]:
+        return await call(lambda: _commit_together(connection, batch))
+
+    with closing(await call(lambda: _connect(path, schema, sync_to_disk))) as connection:
+        async with open_batcher(run_batch, max_size=1024) as batcher:
+            yield Database(batcher)
+
+
+def _connect(path: Path | None, schema: Schema, sync_to_disk: bool) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        path or ":memory:", timeout=30, isolation_level=None, check_same_thread=False
+    )
+    try:
+        if _is_blank(connection, path, schema):
+            connection.execute("PRAGMA journal_mode = WAL")
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                if _is_blank(connection, path, schema):  # Another process may have been first.
+                    for statement in schema.statements:
+                        connection.execute(statement)
+                    connection.execute(f"PRAGMA application_id = {schema.application_id}")
+                    connection.execute(f"PRAGMA user_version = {schema.version}")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if sync_to_disk else 'NORMAL'}")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _is_blank(connection: sqlite3.Connection, path: Path | None, schema: Schema) -> bool:
+    kind, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if tables and kind != schema.application_id:
+        raise ServiceError(Code.FAILED_PRECONDITION, f"{path} is another kind of database")
+    if version > schema.version:
+        raise ServiceError(
+            Code.FAILED_PRECONDITION,
+            f"{path} has format version {version}, but this release reads up to "
+            f"{schema.version}: upgrade thumbtrio",
+        )
+    return not tables
+
+
+def _commit_together(connection: sqlite3.Connection, batch: list[Work]) -> list[Any]:
+    results = []
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for work in batch:
+            try:
+                results.append(work(connection))
+            except ServiceError as refusal:
+                results.append(refusal)
+    return results
+
+
+def _explain(error: sqlite3.Error, path: Path | None, schema: Schema) -> ServiceError:
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return ServiceError(Code.DATA_LOSS, f"{path} is damaged ({error}). {schema.rebuild_advice}")
+    return ServiceError(Code.UNAVAILABLE, f"{path}: {error}")

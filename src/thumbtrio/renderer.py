@@ -1,0 +1,74 @@
+"""What the pipeline needs from rendering. Nothing here imports an image library."""
+
+import enum
+from collections.abc import Sequence
+from typing import Protocol
+
+import attrs
+
+from thumbtrio.settings import byte_size, duration, integer, setting
+from thumbtrio.specification import Specification
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """What one source may cost. Each is checked before the work that it bounds."""
+
+    source_bytes: int = setting(
+        byte_size, "Largest source file.", default="256MiB", variable="MAX_SOURCE_BYTES"
+    )
+    pixels: int = setting(
+        integer(1), "Most pixels in a source.", default="250000000", variable="MAX_DECODED_PIXELS"
+    )
+    memory_bytes: int = setting(
+        byte_size,
+        "Peak memory of all conversions together.",
+        default="1GiB",
+        variable="MAX_TRANSFORM_PEAK_BYTES",
+    )
+    seconds: float = setting(
+        duration(), "Longest conversion of one source.", default="60s", variable="RENDER_TIMEOUT"
+    )
+
+
+@attrs.frozen
+class Thumbnail:
+    data: bytes = attrs.field(repr=False)
+    width: int
+    height: int
+
+
+class Cause(enum.Enum):
+    UNSUPPORTED = "unsupported"
+    CORRUPT = "corrupt"
+    OVER_LIMIT = "over_limit"
+    ENCODE = "encode"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+
+
+class RenderError(Exception):
+    """A source gave no thumbnail. The message says why, in words for its owner."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(cause, message)
+        self.cause = cause
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def retryable(self) -> bool:
+        """A dead or slow process may be the machine's fault rather than the file's."""
+        return self.cause in (Cause.CRASHED, Cause.TIMED_OUT)
+
+
+class Renderer(Protocol):
+    @property
+    def limits(self) -> Limits: ...
+
+    async def render(
+        self, source: bytes, specifications: Sequence[Specification]
+    ) -> Sequence[Thumbnail | RenderError]:
+        """One result for each specification, in order, from one decode. Waits for capacity."""
