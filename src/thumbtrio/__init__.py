@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from thumbtrio.specification import Specification as Specification
     from thumbtrio.specification import Transform as Transform
 
+__version__ = "0.1.0"
+
 # Loaded on first use, so that `--help` imports no Pillow and a render process no Trio.
 _EXPORTS = {
     "consumer": ("ConsumeSettings", "Outcome", "consume"),

@@ -17,6 +17,7 @@ class Resource:
 
     address: str
     identity: str = ""
+    size: int = attrs.field(default=0, eq=False)  # From `stat`, where known.
 
 
 def url_form(address: str) -> str:
@@ -33,6 +34,13 @@ def canonical(address: str) -> str:
     authority = _AFTER_AUTHORITY.search(url)
     start = authority.end() if authority else 0
     return url[:start] + url[start:].translate(_STRICT_ESCAPES)
+
+
+def is_below(address: str, prefix: str) -> bool:
+    """Whether an address stays inside a folder, even where storage decodes it before resolving."""
+    path = unescape_path(without_query(canonical(address)))
+    folder = unescape_path(canonical(prefix)).rstrip("/") + "/"
+    return path.startswith(folder) and ".." not in re.split(r"[/\\]", path)
 
 
 def without_query(address: str) -> str:

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar
 
 import trio
+import trio_util
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,6 +49,14 @@ async def open_service_nursery() -> AsyncIterator[trio.Nursery]:
                 yield services
             finally:
                 lifetime.cancel()
+
+
+@asynccontextmanager
+async def until(event: trio.Event) -> AsyncIterator[None]:
+    """Run the block, but abandon it once the event is set."""
+    with ungrouped():
+        async with trio_util.move_on_when(event.wait):
+            yield
 
 
 async def gather(call: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:

@@ -79,9 +79,13 @@ class Association:
     def malformed(self) -> bool:
         return not self.thumbnail.address
 
+    @property
+    def claims_generated(self) -> bool:
+        return text_field(self.specification, "type") == GENERATED
+
     def generated_with(self) -> Specification | None:
         """The specification that the entry claims a generator used, if it is a valid one."""
-        if text_field(self.specification, "type") != GENERATED:
+        if not self.claims_generated:
             return None
         try:
             return Specification.from_message(self.specification)

@@ -4,6 +4,8 @@ from importlib import import_module
 
 import click
 
+from thumbtrio import __version__
+
 # name: (module, summary). The module has a click command of the same name.
 _COMMANDS = {
     "sync": ("sync", "Make the thumbnails match SOURCE, then exit."),
@@ -36,6 +38,6 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="thumbtrio")
+@click.version_option(__version__)
 def main() -> None:
     """Keep thumbnails in step with a folder, a bucket or Omniverse storage."""

@@ -1,0 +1,43 @@
+"""Makes sure that the durable queue exists."""
+
+import itertools
+import logging
+
+import trio
+
+from thumbtrio.brokers import EnsuredQueue
+from thumbtrio.consumer.reconnect import reconnect_backoff
+from thumbtrio.consumer.session import Context
+from thumbtrio.credentials import with_one_refresh
+from thumbtrio.errors import Code, ServiceError
+
+log = logging.getLogger(__name__)
+
+_UNREACHABLE = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
+
+
+async def provision(context: Context) -> None:
+    """Raises a ServiceError that names the queue, once it has failed for good."""
+    queue_id = context.subscription.queue_id
+    for failures in itertools.count(1):
+        try:
+            ensured = await with_one_refresh(context.credentials, lambda: _attempt(context))
+            break
+        except ServiceError as error:
+            problem = f"could not create queue {queue_id}: {error.code.name}: {error}"
+            if error.code not in _UNREACHABLE or failures > context.settings.provisioning_retries:
+                raise ServiceError(error.code, problem) from error
+            log.warning("[PROVISION] Will retry; %s", problem)
+            await trio.sleep(reconnect_backoff(failures, context.settings))
+    state = "created" if ensured.created else "already existed"
+    log.info("[PROVISION] Durable queue %s: %s", state, queue_id)
+
+
+async def _attempt(context: Context) -> EnsuredQueue:
+    wanted, timeout = context.subscription, context.settings.stream_timeout
+    with trio.move_on_after(timeout):
+        ensured = await context.broker.ensure_queue(wanted.queue_id, wanted.filter_groups)
+        if ensured.queue_id != wanted.queue_id:
+            raise ServiceError(Code.FAILED_PRECONDITION, f"the reply names {ensured.queue_id!r}")
+        return ensured
+    raise ServiceError(Code.DEADLINE_EXCEEDED, f"no answer in {timeout:g} s")

@@ -1,0 +1,73 @@
+"""Which created files get thumbnails. The first check that hits decides."""
+
+import enum
+from collections.abc import Callable
+
+import attrs
+
+from thumbtrio.addresses import without_query
+from thumbtrio.associations.records import read_resource
+from thumbtrio.events import Event
+from thumbtrio.pipeline.template import PathTemplate
+
+REFERENCE_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "gif", "bmp", "tiff", "tif", "webp", "ico"})
+ALL_EXTENSIONS = REFERENCE_EXTENSIONS | {"avif", "heic", "heif"}
+
+
+class Refusal(enum.Enum):
+    BLANK_ADDRESS = "resource_address is blank"
+    BLANK_IDENTITY = "resource_identity is blank"
+    FOLDER = "it is a folder"
+    MARKED_GENERATED = "it is marked as generated"
+    OUR_PRINCIPAL = "the thumbnail writer wrote it"
+    MATCHES_TEMPLATE = "it matches the path template"
+    NO_EXTENSION = "it has no extension"
+    UNSUPPORTED_EXTENSION = "its extension is not supported"
+    EXCLUDED = "it is excluded"
+
+    @property
+    def malformed(self) -> bool:
+        return self in (Refusal.BLANK_ADDRESS, Refusal.BLANK_IDENTITY)
+
+
+def is_folder(address: str) -> bool:
+    return address.endswith(("/", ".folder")) or "/.folder/" in address
+
+
+def _file_name(address: str) -> str:
+    folder, _, name = without_query(address).rpartition("/")
+    return "" if folder.endswith(":/") else name  # A bare host has dots, but is no file.
+
+
+@attrs.frozen
+class Eligibility:
+    template: PathTemplate
+    extensions: frozenset[str] = REFERENCE_EXTENSIONS
+    generated_principal: str | None = None
+    excludes: Callable[[str], bool] | None = None
+
+    def refusal(self, created: Event) -> Refusal | None:
+        source = read_resource(created.message)
+        if not source.address:
+            return Refusal.BLANK_ADDRESS
+        if not source.identity:
+            return Refusal.BLANK_IDENTITY
+        if is_folder(source.address):
+            return Refusal.FOLDER
+        if created.message.get("generated_by_thumbnail_pipeline") is True:
+            return Refusal.MARKED_GENERATED
+        if created.principal_identity.strip() == self.generated_principal:
+            return Refusal.OUR_PRINCIPAL
+        return self.address_refusal(source.address)
+
+    def address_refusal(self, address: str) -> Refusal | None:
+        if self.template.matches(address):
+            return Refusal.MATCHES_TEMPLATE
+        _, dot, extension = _file_name(address).rpartition(".")
+        if not dot or not extension:
+            return Refusal.NO_EXTENSION
+        if extension.lower() not in self.extensions:
+            return Refusal.UNSUPPORTED_EXTENSION
+        if self.excludes and self.excludes(address):
+            return Refusal.EXCLUDED
+        return None

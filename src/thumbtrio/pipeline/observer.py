@@ -1,0 +1,63 @@
+"""How the pipeline tells progress bars, metrics and traces what it does."""
+
+import enum
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import attrs
+
+
+class Result(enum.Enum):
+    GENERATED = enum.auto()
+    UNCHANGED = enum.auto()
+    REMOVED = enum.auto()
+    FAILED = enum.auto()
+    WILL_RETRY = enum.auto()
+
+
+class Stage(enum.Enum):
+    """Where a job failed. The values are the reference's failure classes."""
+
+    VALIDATION = "validation"
+    CREDENTIAL = "credential"
+    DOWNLOAD = "download"
+    UNSUPPORTED_FORMAT = "unsupported_format"
+    DECODE = "decode"
+    ENCODE = "encode"
+    UPLOAD = "upload"
+    ASSOCIATE = "associate"
+
+
+@attrs.frozen
+class Report:
+    """How one job, or one sweep, ended. A failure has a reason, and a job's failure a stage."""
+
+    source: str
+    result: Result
+    stage: Stage | None = None
+    reason: str = ""
+    seconds: float = 0.0
+
+
+class Observer:
+    """Does nothing. Override what you need; no method may raise."""
+
+    def span(
+        self, name: str, parent: Mapping[str, Any] | None = None
+    ) -> AbstractContextManager[Any]:
+        """`parent` is an event's message, which may hold a W3C trace context."""
+        return nullcontext()
+
+    def trace_context(self) -> Mapping[str, str]:
+        """The current span, as fields for an outgoing message."""
+        return {}
+
+    def job_ended(self, report: Report) -> None:
+        pass
+
+    def sweep_ended(self, report: Report) -> None:
+        """Called when a source lost its thumbnails, or could not be made to."""
+
+
+UNOBSERVED = Observer()

@@ -1,0 +1,158 @@
+"""Handles generate events: validates each job, and reports how its source's visit went."""
+
+import logging
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+
+import attrs
+import trio
+
+from thumbtrio import __version__
+from thumbtrio.associations.records import Failure, read_resource
+from thumbtrio.consumer import Outcome, Subscription
+from thumbtrio.errors import ServiceError
+from thumbtrio.events import GENERATE, Delivery, Event, text_field
+from thumbtrio.pipeline.jobs import Job
+from thumbtrio.pipeline.layout import Territory
+from thumbtrio.pipeline.observer import UNOBSERVED, Observer, Report, Result, Stage
+from thumbtrio.pipeline.queues import Queues
+from thumbtrio.pipeline.read_ahead import ReadAhead
+from thumbtrio.pipeline.stores import Stores
+from thumbtrio.pipeline.visit import Errand, Trouble, Visit, Workshop
+from thumbtrio.renderer import Limits, Renderer
+from thumbtrio.specification import Specification
+
+log = logging.getLogger(__name__)
+
+
+def verdict_of(limits: Limits) -> str:
+    """Names what refuses a file. When this changes, refused files get another chance."""
+    return f"{__version__} {limits.source_bytes} {limits.pixels} {limits.memory_bytes}"
+
+
+@attrs.define
+class _Turnstile:
+    """The errands for one source. Whoever has the turn visits for all of them."""
+
+    turn: trio.Lock = attrs.field(factory=trio.Lock)
+    errands: list[Errand] = attrs.field(factory=list)
+
+
+class Worker:
+    """`read_ahead` is how many sources may be in memory, being read, waiting or being rendered."""
+
+    def __init__(
+        self,
+        *,
+        stores: Stores,
+        renderer: Renderer,
+        territory: Territory,
+        read_ahead: int = 8,
+        observer: Observer = UNOBSERVED,
+    ) -> None:
+        self._territory = territory
+        self._observer = observer
+        self._turnstiles: dict[str, _Turnstile] = {}
+        self._workshop = Workshop(
+            stores=stores,
+            renderer=renderer,
+            verdict_of=verdict_of(renderer.limits),
+            read_ahead=ReadAhead(read_ahead, renderer.limits.memory_bytes // 2),
+            observer=observer,
+        )
+
+    def subscription(self, queues: Queues) -> Subscription:
+        return Subscription(queues.worker_id, queues.worker_filters, self.handle, _delivery_key)
+
+    async def handle(self, delivery: Delivery) -> Outcome:
+        outcomes = []
+        by_source: dict[str, list[Job]] = {}
+        for event in delivery.events:
+            if isinstance(job := self._validate(event), Job):
+                by_source.setdefault(job.source.address, []).append(job)
+            else:
+                outcomes.append(job)
+        with self._observer.span("thumbnail.generate", delivery.events[0].message):
+            outcomes += [await self._work(address, jobs) for address, jobs in by_source.items()]
+        return Outcome.of_all(outcomes)
+
+    def _validate(self, event: Event) -> Job | Outcome:
+        if event.event_type != GENERATE:
+            log.warning("Acknowledging an event of unexpected type %r", event.event_type)
+            return Outcome.SKIPPED
+        try:
+            job = Job.from_message(event.message)
+            self._territory.check(job)
+        except ServiceError as error:
+            address = read_resource(event.message.get("source")).address
+            trouble = Trouble.from_error(Stage.VALIDATION, error)
+            _log(address, trouble)
+            self._observer.job_ended(_report(address, trouble))
+            return Outcome.RETRY if trouble.retryable else Outcome.SKIPPED
+        return job
+
+    async def _work(self, address: str, jobs: Sequence[Job]) -> Outcome:
+        began = trio.current_time()
+        errands = [self._errand(job) for job in jobs]
+        await self._visit(address, errands)
+        for trouble in dict.fromkeys(errand.trouble for errand in errands if errand.trouble):
+            _log(address, trouble)
+        seconds = trio.current_time() - began
+        for job, errand in zip(jobs, errands, strict=True):
+            if errand.trouble:
+                await self._record_mishap(job, errand.specification, errand.trouble)
+                self._observer.job_ended(_report(address, errand.trouble, seconds))
+            else:
+                self._observer.job_ended(Report(address, errand.result, seconds=seconds))
+        return Outcome.of_all(_outcome(errand) for errand in errands)
+
+    def _errand(self, job: Job) -> Errand:
+        wanted = self._territory.wanted(job)
+        owned = bool(self._territory.layout) or self._territory.owns(job)
+        return Errand(job.destination, wanted or job.specification, wanted is not None, owned)
+
+    async def _visit(self, address: str, errands: list[Errand]) -> None:
+        turnstile = self._turnstiles.setdefault(address, _Turnstile())
+        turnstile.errands += errands
+        try:
+            async with turnstile.turn:
+                if not all(errand.finished for errand in errands):
+                    await Visit(self._workshop, address, turnstile.errands).run()
+        finally:
+            for errand in errands:
+                turnstile.errands.remove(errand)
+            if not turnstile.errands:
+                del self._turnstiles[address]
+
+    async def _record_mishap(self, job: Job, wanted: Specification, trouble: Trouble) -> None:
+        """For `status`. The ledger may be the very thing that failed, and the log has it too."""
+        ledger = self._workshop.stores.ledger
+        if ledger and not trouble.of_content:
+            with suppress(ServiceError):
+                await ledger.add_failure(Failure(job.source, wanted, trouble.reason))
+
+
+def _outcome(errand: Errand) -> Outcome:
+    if errand.trouble:
+        return Outcome.RETRY if errand.trouble.retryable else Outcome.SKIPPED
+    return Outcome.SKIPPED if errand.result is Result.UNCHANGED else Outcome.DONE
+
+
+def _report(address: str, trouble: Trouble, seconds: float = 0.0) -> Report:
+    result = Result.WILL_RETRY if trouble.retryable else Result.FAILED
+    return Report(address, result, trouble.stage, trouble.reason, seconds)
+
+
+def _log(address: str, trouble: Trouble) -> None:
+    fields = {"source": address, "stage": trouble.stage.value}
+    if trouble.retryable:
+        log.warning("Will retry %s: %s", address, trouble.reason, extra=fields)
+    elif not trouble.already_known:
+        log.error("No thumbnail for %s: %s", address, trouble.reason, extra=fields)
+
+
+def _delivery_key(delivery: Delivery) -> Hashable:
+    # With the identity, a new version of a source need not sit out the old one's delay.
+    message = delivery.events[0].message
+    identity = read_resource(message.get("source")).identity
+    return text_field(message, "destination_resource_address"), identity
