@@ -1,0 +1,123 @@
+"""Storage over S3's five object calls. An object's identity is its ETag."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from urllib.parse import unquote_plus
+from xml.etree import ElementTree
+
+import trio
+
+from thumbtrio.addresses import Resource
+from thumbtrio.errors import Code, ServiceError
+from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.storage import Page
+from thumbtrio.storage.s3 import keys
+from thumbtrio.storage.s3.client import Client, Request, create_http_session
+
+_LAST_CHARACTER = "\U0010ffff"
+
+
+class S3Storage:
+    def __init__(self, client: Client) -> None:
+        self._call = client.call
+
+    async def stat(self, address: str) -> Resource | None:
+        if address.endswith("/"):
+            return None
+        reply = await self._call(Request("HEAD", address))
+        return None if reply.status == 404 else Resource(address, reply.etag, reply.length)
+
+    async def read(self, version: Resource, max_bytes: int) -> bytes:
+        condition = {"If-Match": f'"{version.identity}"'}
+        reply = await self._call(
+            Request("GET", version.address, headers=condition, max_bytes=max_bytes)
+        )
+        if reply.etag != version.identity:  # Not every store heeds the condition.
+            raise ServiceError(Code.NOT_FOUND, f"{version.address} has been replaced")
+        return reply.body
+
+    async def write(self, address: str, data: bytes, content_type: str) -> Resource:
+        headers = {"Content-Type": content_type}
+        reply = await self._call(Request("PUT", _of_object(address), headers=headers, body=data))
+        return Resource(address, reply.etag)
+
+    async def delete(self, address: str) -> None:
+        try:
+            await self._call(Request("DELETE", _of_object(address)))
+        except ServiceError as error:
+            if error.code is not Code.NOT_FOUND:
+                raise
+
+    async def list(
+        self, prefix: str, enters: Callable[[str], bool] | None = None
+    ) -> AsyncGenerator[Page, None]:
+        bucket, key_prefix = keys.split(prefix)
+        query = {"list-type": "2", "encoding-type": "url", "prefix": key_prefix}
+        position: dict[str, str] = {}
+        while True:
+            reply = await self._call(Request("GET", f"s3://{bucket}/", query | position))
+            etags, token = _parse_listing(prefix, reply.body)
+            yield _page(bucket, etags)
+            if not token:
+                return
+            position = {"continuation-token": token}
+            if enters and etags:
+                # Thumbnails and records below the source outnumber the sources: jump over them.
+                last = next(reversed(etags))
+                if folder := _refused_folder(bucket, last, len(key_prefix), enters):
+                    position = {"start-after": max(folder + _LAST_CHARACTER, last)}
+
+
+def _of_object(address: str) -> str:
+    """A PUT or DELETE with no key would act on the bucket."""
+    _, key = keys.split(address)
+    if not key or key.endswith("/"):
+        raise ServiceError(Code.INVALID_ARGUMENT, f"{address} is not the address of an object")
+    return address
+
+
+def _parse_listing(prefix: str, body: bytes) -> tuple[dict[str, str], str]:
+    """ETags by key, and the token of the next page. Never takes a fault for the listing's end."""
+    try:
+        listing = ElementTree.fromstring(body)
+    except ElementTree.ParseError:
+        listing = ElementTree.Element("nothing")
+    namespace = listing.tag.removesuffix("ListBucketResult")
+    complete = listing.findtext(f"{namespace}IsTruncated") == "false"
+    token = "" if complete else listing.findtext(f"{namespace}NextContinuationToken", "")
+    if not (complete or token):
+        raise ServiceError(Code.UNAVAILABLE, f"{prefix}: the store's reply is not a whole listing")
+    decode = unquote_plus if listing.findtext(f"{namespace}EncodingType") == "url" else str
+    key, etag = f"{namespace}Key", f"{namespace}ETag"
+    entries = listing.findall(f"{namespace}Contents")
+    return {decode(e.findtext(key, "")): e.findtext(etag, "").strip('"') for e in entries}, token
+
+
+def _page(bucket: str, etags: dict[str, str]) -> Page:
+    objects, unreadable = [], {}
+    for key, etag in etags.items():
+        if key.endswith("/"):  # What a console makes when asked for a folder.
+            continue
+        if keys.has_address(key):
+            objects.append(Resource(keys.address_of(bucket, key), etag))
+        else:
+            unreadable[keys.address_of(bucket, key)] = keys.NO_ADDRESS
+    return Page(objects, unreadable)
+
+
+def _refused_folder(bucket: str, key: str, start: int, enters: Callable[[str], bool]) -> str:
+    while start := key.find("/", start) + 1:
+        if not enters(keys.address_of(bucket, key[:start])):
+            return key[:start]
+    return ""
+
+
+@asynccontextmanager
+async def open_s3(bridge: Bridge) -> AsyncIterator[S3Storage]:
+    """Every bucket that the standard AWS credentials, profile and endpoint settings reach."""
+    http = await bridge.run(create_http_session)
+    try:
+        yield S3Storage(Client(bridge, http))
+    finally:
+        with trio.CancelScope(shield=True):
+            await bridge.run(http.close)
