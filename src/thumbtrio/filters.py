@@ -2,8 +2,9 @@
 
 import enum
 import re
-from collections.abc import Iterable
-from typing import Self
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple, Self
 
 import attrs
 
@@ -45,3 +46,83 @@ class FilterGroup:
 def segments(resource_id: str) -> tuple[str, ...]:
     trimmed = resource_id.rstrip("/")
     return tuple(_DIVIDER.split(trimmed)) if trimmed else ()
+
+
+def type_key(event_type: str) -> str:
+    """An event type as filters compare it."""
+    return event_type.lower().strip(".")
+
+
+class Binding(NamedTuple):
+    """A filter in its plainest form: what may follow a prefix is nothing, one segment or any."""
+
+    event_type: str
+    prefix: tuple[str, ...]
+    rest: Literal["none", "one", "any"]
+
+
+def bindings(groups: Iterable[FilterGroup]) -> frozenset[Binding]:
+    return frozenset(binding for group in groups for binding in _bindings(group))
+
+
+def _bindings(group: FilterGroup) -> Iterator[Binding]:
+    event_type = type_key(group.event_type)
+    if not group.filters:
+        yield Binding(event_type, (), "none")
+    for wanted in group.filters:
+        prefix = segments(wanted.resource_id)
+        match wanted.filter_type:
+            case FilterType.STARTS_WITH_GREEDY:
+                yield Binding(event_type, prefix, "any")
+            case FilterType.STARTS_WITH_LAZY:
+                yield Binding(event_type, prefix, "one")
+                if not wanted.resource_id:
+                    yield Binding(event_type, (), "none")
+            case _:
+                yield Binding(event_type, prefix, "none")
+
+
+class Router:
+    """Finds the queues for an event in a few look-ups, however many queues there are."""
+
+    def __init__(self) -> None:
+        self._queues: dict[tuple[str, tuple[str, ...], str], set[int]] = {}
+        self._types: Counter[str] = Counter()
+        self._longest_prefix = 0
+
+    def bind(self, queue: int, added: Iterable[Binding]) -> None:
+        for binding in added:
+            if binding not in self._queues:
+                self._queues[binding] = set()
+                self._types[binding.event_type] += 1
+                self._longest_prefix = max(self._longest_prefix, len(binding.prefix))
+            self._queues[binding].add(queue)
+
+    def unbind(self, queue: int, removed: Iterable[Binding]) -> None:
+        for binding in removed:
+            self._queues[binding].remove(queue)
+            if not self._queues[binding]:
+                del self._queues[binding]
+                self._types[binding.event_type] -= 1
+                if not self._types[binding.event_type]:
+                    del self._types[binding.event_type]
+
+    def knows(self, event_type: str) -> bool:
+        """Whether any queue takes events of this type. Safe to ask from another thread."""
+        return type_key(event_type) in self._types
+
+    def route(self, event_type: str, resource_id: str) -> set[int]:
+        event_type, path = type_key(event_type), segments(resource_id)
+        depths = range(min(len(path), self._longest_prefix) + 1)
+        fitting = [(event_type, path[:depth], "any") for depth in depths]
+        fitting.append((event_type, path, "none"))
+        if path:
+            fitting.append((event_type, path[:-1], "one"))
+        return {queue for binding in fitting for queue in self._queues.get(binding, ())}
+
+
+def matches(groups: Iterable[FilterGroup], event_type: str, resource_id: str) -> bool:
+    """Whether a queue with these filters receives such an event."""
+    router = Router()
+    router.bind(0, bindings(groups))
+    return bool(router.route(event_type, resource_id))

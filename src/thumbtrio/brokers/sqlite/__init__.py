@@ -1,0 +1,88 @@
+"""A broker in one SQLite file, or in memory.
+
+`store` holds the rules of the queues, as SQL. `rounds` applies them, one commit to a round, and
+deals messages into each consumer's `hand`. `broker` is the face that callers see.
+"""
+
+import fcntl
+import math
+import random
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
+from pathlib import Path
+
+import trio
+
+from thumbtrio.brokers import MeteredBroker
+from thumbtrio.brokers.policy import DEFAULT_POLICY, QueuePolicy
+from thumbtrio.brokers.sqlite.broker import SqliteBroker
+from thumbtrio.brokers.sqlite.rounds import open_rounds
+from thumbtrio.brokers.sqlite.schema import OWNER, SCHEMA
+from thumbtrio.brokers.sqlite.store import Store
+from thumbtrio.database import open_database
+from thumbtrio.errors import Code, ServiceError
+
+# How often a process looks for what other processes have done to the file.
+_OWNER_GLANCE = 1.0
+_GUEST_GLANCE = 0.1
+
+
+@asynccontextmanager
+async def open_sqlite_broker(
+    path: Path | None, policy: QueuePolicy = DEFAULT_POLICY, *, sync_to_disk: bool = True
+) -> AsyncIterator[MeteredBroker]:
+    """Own the file, creating it if need be. A second owner gets FAILED_PRECONDITION.
+
+    With no path the broker is in memory, uses no thread and keeps Trio's time, so the same
+    schedule of tasks always gives the same deliveries.
+    """
+    store = Store(policy, OWNER, time.time if path else trio.current_time)
+    with _owning(path) if path else nullcontext():
+        async with _open(path, store, _OWNER_GLANCE if path else math.inf, sync_to_disk) as broker:
+            yield broker
+
+
+def visit_sqlite_broker(
+    path: Path, policy: QueuePolicy = DEFAULT_POLICY
+) -> AbstractAsyncContextManager[MeteredBroker]:
+    """Work on a broker's file as a guest, whether or not its owner is running.
+
+    Only the policy's prefetch applies: enforcing the bounds is the owner's business.
+    """
+    if not path.is_file():
+        raise ServiceError(Code.NOT_FOUND, f"there is no broker at {path}")
+    guest = random.SystemRandom().randrange(1, 2**31)
+    return _open(path, Store(policy.unbounded(), guest, time.time), _GUEST_GLANCE, True)
+
+
+@asynccontextmanager
+async def _open(
+    path: Path | None, store: Store, glance: float, sync_to_disk: bool
+) -> AsyncIterator[MeteredBroker]:
+    async with (
+        open_database(path, SCHEMA, sync_to_disk=sync_to_disk) as database,
+        open_rounds(database, store, glance) as rounds,
+    ):
+        if store.process == OWNER:
+            await rounds.run(store.take_over)
+        yield SqliteBroker(store, rounds)
+
+
+@contextmanager
+def _owning(path: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            lock = stack.enter_context(open(f"{path.resolve()}.lock", "ab"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            taken = isinstance(error, BlockingIOError)
+            reason = "in use by another thumbtrio process" if taken else error.strerror
+            raise ServiceError(Code.FAILED_PRECONDITION, f"{path}: {reason}") from None
+        yield

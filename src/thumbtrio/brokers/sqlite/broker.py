@@ -1,0 +1,128 @@
+"""The Broker protocol over a store and its rounds."""
+
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from functools import partial
+
+import trio
+
+from thumbtrio.brokers import Action, ActionOutcome, DeadLetter, DeathReason, EnsuredQueue
+from thumbtrio.brokers.sqlite.hand import Hand
+from thumbtrio.brokers.sqlite.rounds import Rounds
+from thumbtrio.brokers.sqlite.schema import decode, encode
+from thumbtrio.brokers.sqlite.store import Store
+from thumbtrio.errors import Code, ServiceError
+from thumbtrio.events import Delivery, Event, utc_now
+from thumbtrio.filters import FilterGroup, bindings
+
+
+class _Deliveries:
+    def __init__(self, hand: Hand, rounds: Rounds) -> None:
+        self._hand = hand
+        self._rounds = rounds
+        self._tags = itertools.count(1)
+        self._unsettled: dict[int, int] = {}
+
+    async def receive(self) -> Delivery:
+        message = await self._hand.take()
+        tag = next(self._tags)
+        self._unsettled[tag] = message.id
+        return Delivery(tag, decode(message.body))
+
+    async def settle(self, acks: Sequence[int] = (), nacks: Sequence[int] = ()) -> None:
+        await trio.lowlevel.checkpoint()
+        self._hand.check()
+        acked, nacked = self._release(acks), self._release(nacks)
+        if acked or nacked:
+            self._rounds.settle(self._hand, acked, nacked)
+
+    def _release(self, tags: Sequence[int]) -> list[int]:
+        ids = [self._unsettled.pop(tag) for tag in tags if tag in self._unsettled]
+        self._hand.release(ids)
+        return ids
+
+
+class _DeadLetters:
+    """A letter that was left is not shown again here, but its tag can still be acted on."""
+
+    def __init__(self, hand: Hand, rounds: Rounds, store: Store) -> None:
+        self._hand = hand
+        self._rounds = rounds
+        self._store = store
+
+    async def receive(self) -> DeadLetter:
+        message = await self._hand.take()
+        return DeadLetter(
+            tag=message.id,
+            events=decode(message.body),
+            reason=DeathReason[message.reason],
+            queue_id=message.origin,
+            delivery_count=message.attempts,
+            dead_lettered_at=datetime.fromtimestamp(message.queued_at, UTC),
+        )
+
+    async def act(self, tag: int, action: Action) -> ActionOutcome:
+        self._hand.check()
+        outcome = await self._rounds.run(partial(self._store.act, self._hand.consumer, tag, action))
+        self._hand.release([tag])
+        return outcome
+
+
+class SqliteBroker:
+    def __init__(self, store: Store, rounds: Rounds) -> None:
+        self._store = store
+        self._rounds = rounds
+
+    async def publish(
+        self, events: Sequence[Event], *, together: bool = False
+    ) -> Sequence[ServiceError | None]:
+        now = utc_now()
+        results: list[ServiceError | None] = []
+        messages = []
+        for group in [events] if together and events else [[event] for event in events]:
+            event_type, resource_id, error = group[0].event_type, group[0].resource_id, None
+            if self._store.may_route(event_type):
+                try:
+                    messages.append((event_type, resource_id, encode(group, now)))
+                except ServiceError as refusal:
+                    error = refusal
+            results += [error] * len(group)
+        if messages:
+            await self._rounds.run(partial(self._store.publish, messages))
+        else:
+            await trio.lowlevel.checkpoint()
+        if results and results[0] and all(results):
+            raise results[0]
+        return results
+
+    async def ensure_queue(
+        self, queue_id: str, filter_groups: Sequence[FilterGroup], *, durable: bool = True
+    ) -> EnsuredQueue:
+        if not queue_id or not queue_id.isprintable():
+            raise ServiceError(Code.INVALID_ARGUMENT, f"{queue_id!r} cannot be a queue id")
+        ensure = partial(self._store.ensure, queue_id, bindings(filter_groups), durable)
+        return EnsuredQueue(queue_id, created=await self._rounds.run(ensure))
+
+    async def update_queue(
+        self, queue_id: str, current: Sequence[FilterGroup], new: Sequence[FilterGroup]
+    ) -> None:
+        update = partial(self._store.update, queue_id, bindings(current), bindings(new))
+        await self._rounds.run(update)
+
+    async def delete_queue(self, queue_id: str) -> None:
+        await self._rounds.run(partial(self._store.delete, queue_id))
+
+    @asynccontextmanager
+    async def consume(self, queue_id: str) -> AsyncIterator[_Deliveries]:
+        async with self._rounds.attach(queue_id) as hand:
+            yield _Deliveries(hand, self._rounds)
+
+    @asynccontextmanager
+    async def dead_letters(self) -> AsyncIterator[_DeadLetters]:
+        async with self._rounds.attach(None) as hand:
+            yield _DeadLetters(hand, self._rounds, self._store)
+
+    async def wait_backlog(self, queue_ids: Sequence[str], at_most: int) -> None:
+        await self._rounds.wait_backlog(queue_ids, at_most)

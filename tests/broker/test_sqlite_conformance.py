@@ -1,0 +1,18 @@
+import pytest
+
+from thumbtrio.brokers.sqlite import open_sqlite_broker
+from thumbtrio.testing.conformance.broker import BrokerSuite
+
+
+class TestInMemory(BrokerSuite):
+    @pytest.fixture
+    async def broker(self, policy, autojump_clock):
+        async with open_sqlite_broker(None, policy) as broker:
+            yield broker
+
+
+class TestOnDisk(BrokerSuite):
+    @pytest.fixture
+    async def broker(self, policy, tmp_path):
+        async with open_sqlite_broker(tmp_path / "broker.db", policy) as broker:
+            yield broker
