@@ -8,6 +8,7 @@ import os
 import pickle
 import signal
 import sys
+from typing import Any
 
 
 def main() -> None:
@@ -15,12 +16,25 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    from thumbtrio.imaging import render
+    from PIL import Image
+
+    from thumbtrio.imaging import Conversion
     from thumbtrio.renderer import RenderError
+    from thumbtrio.specification import MAX_SIDE
 
     # From here on, only C libraries would write there, about files that they do not name.
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
     source_file = int(sys.argv[1])
+
+    def convert(length: int, specifications: Any, limits: Any, memory: int) -> object:
+        # Pillow's own check guards the few allocations that come before ours.
+        Image.MAX_IMAGE_PIXELS = max(limits.pixels, MAX_SIDE**2)
+        try:
+            conversion = Conversion(os.pread(source_file, length, 0), specifications, limits)
+            return conversion.run() if conversion.memory <= memory else conversion.memory
+        except RenderError as error:
+            return [error] * len(specifications)
+
     with open(0, "rb") as jobs, open(0, "wb", closefd=False) as replies:
 
         def reply(value: object) -> None:
@@ -30,11 +44,7 @@ def main() -> None:
 
         reply("ready")
         while jobs.peek(1):
-            length, specifications, limits, _ = pickle.load(jobs)
-            try:
-                reply(render(os.pread(source_file, length, 0), specifications, limits=limits))
-            except RenderError as error:
-                reply([error] * len(specifications))
+            reply(convert(*pickle.load(jobs)))
 
 
 if __name__ == "__main__":

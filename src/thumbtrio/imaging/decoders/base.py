@@ -1,0 +1,80 @@
+"""What all decoders share."""
+
+import math
+from typing import Any
+
+from PIL import ExifTags, Image
+
+from thumbtrio.imaging.geometry import Size
+from thumbtrio.imaging.picture import Picture
+
+TRUNCATED = "the file is truncated"
+# The resizer's modes, for the others that Pillow decodes to.
+_RESIZABLE = {"1": "L", "P": "RGB", "LA": "RGBA", "PA": "RGBA", "RGBX": "RGB", "LAB": "RGB"}
+
+
+class Decoder:
+    """Construction reads headers only. Any exception, then or later, means a damaged file.
+
+    `shrink` is how much smaller than the source the most detailed thumbnail will be.
+    """
+
+    size: Size
+    mode: str
+    has_alpha = False
+    orientation = 1
+    profile: bytes | None = None
+
+    def reduction(self, shrink: float) -> float:
+        """How much smaller than `size` the decoded picture is."""
+        return 1
+
+    def memory(self, shrink: float) -> int:
+        """The most bytes in use at once, from decoding until the picture has been resized."""
+        if self.has_alpha:
+            per_pixel = 8  # Resizing makes a premultiplied copy.
+        else:
+            per_pixel = {"L": 1, "1": 2, "RGB": 4, "CMYK": 4, "P": 5}.get(self.mode, 8)
+        return math.ceil(math.prod(self.size) * per_pixel / self.reduction(shrink) ** 2)
+
+    def decode(self, shrink: float) -> Picture:
+        raise NotImplementedError
+
+    def _picture(self, image: Image.Image, extent: tuple[float, float] | None = None) -> Picture:
+        image.load()
+        mode = "RGBA" if image.has_transparency_data else _RESIZABLE.get(image.mode, image.mode)
+        if mode != image.mode:
+            image = image.convert(mode)
+        return Picture(image, extent or image.size, self.orientation, self.profile)
+
+
+class PillowDecoder(Decoder):
+    """Decodes an image that one of Pillow's plugins has opened, at full size."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self._image = image
+        self.size, self.mode, self.has_alpha = image.size, image.mode, image.has_transparency_data
+        self.orientation = exif_orientation(image.info.get("exif"))
+        if isinstance(profile := image.info.get("icc_profile"), bytes):
+            self.profile = profile
+
+    def decode(self, shrink: float) -> Picture:
+        image = self._image
+        del self._image  # So that it is freed as soon as it has been converted.
+        return self._picture(image)
+
+
+def exif_orientation(data: bytes | memoryview | None) -> int:
+    """From 1 to 8. Missing or broken EXIF means upright."""
+    if not data:
+        return 1
+    try:
+        exif = Image.Exif()
+        exif.load(bytes(data))
+        return valid_orientation(exif.get(ExifTags.Base.Orientation))
+    except Exception:
+        return 1
+
+
+def valid_orientation(value: Any) -> int:
+    return int(value) if value in range(1, 9) else 1
