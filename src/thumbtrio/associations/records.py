@@ -11,6 +11,7 @@ from xxhash import xxh3_64_digest
 
 from thumbtrio.addresses import Resource, canonical
 from thumbtrio.events import ASSOCIATED, DISASSOCIATED, Event, text_field, utc_now
+from thumbtrio.logs import printable
 from thumbtrio.specification import Specification
 
 GENERATED = "IMAGE_TO_IMAGE"
@@ -141,7 +142,7 @@ class Failure:
         return {
             "source": resource_message(self.source),
             "specification": self.specification.to_message(),
-            "reason": self.reason,
+            "reason": printable(self.reason),  # A file name in it may not be valid text.
             "verdict_of": self.verdict_of,
         }
 

@@ -79,19 +79,20 @@ class Consumer:
         if not self._prepared:
             await self._prepare()
         self._prepared = False  # After a crash, assume nothing.
-        failures, previous = 0, None
+        totals, previous = self._context.totals, None
         while not self._shutdown.is_set():
             self._session = Session(self._context)
             end = await self._session.run()
             if self._shutdown.is_set():
                 break
-            self._context.totals.session_ends[end.reason.value] += 1
+            totals.session_ends[end.reason.value] += 1
             if self._session.proved_healthy:
-                failures, previous = 0, None
+                previous = None
             async with until(self._shutdown):
                 if problem := await self._recover(end, repeated=end.reason is previous):
-                    failures += 1
-                    await self._back_off(problem, failures)
+                    totals.failed_connections += 1
+                    totals.last_problem = problem
+                    await self._back_off(problem, totals.failed_connections)
             previous = end.reason
 
     async def _recover(self, end: SessionEnd, *, repeated: bool) -> str | None:

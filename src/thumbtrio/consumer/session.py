@@ -118,6 +118,11 @@ class Session:
         self._end = self._end or end
         self._nursery.cancel_scope.cancel()
 
+    def _prove_healthy(self) -> None:
+        """A stream that has delivered, or has lasted a whole tick, restarts the backoff."""
+        self.proved_healthy = True
+        self._context.totals.failed_connections = 0
+
     async def _abandon_connecting_at_shutdown(self) -> None:
         await self._context.shutdown.wait()
         if self._connected_at is None:
@@ -137,7 +142,7 @@ class Session:
         while True:
             await trio.sleep(TICK)
             now = trio.current_time()
-            self.proved_healthy = True
+            self._prove_healthy()
             self._reported_saturation = False
             self._retries.forget_idle(now)
             if now >= next_stats:
@@ -167,7 +172,7 @@ class Session:
                     self._admit(delivery)
 
     def _take_permit(self) -> None:
-        self.proved_healthy = True
+        self._prove_healthy()
         self._context.totals.deliveries += 1
         self._context.totals.last_delivery_at = trio.current_time()
         self._permits_taken.value += 1

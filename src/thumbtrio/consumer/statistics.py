@@ -12,6 +12,8 @@ class Totals:
     deliveries: int = 0
     skipped: int = 0
     last_delivery_at: float | None = None
+    failed_connections: int = 0  # In a row, since the last healthy session.
+    last_problem: str = ""
     nacks: Counter[str] = attrs.field(factory=Counter)  # retryable_failure, early_redelivery
     session_ends: Counter[str] = attrs.field(factory=Counter)  # by the value of their Reason
 

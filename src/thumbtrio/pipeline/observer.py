@@ -38,6 +38,7 @@ class Report:
     stage: Stage | None = None
     reason: str = ""
     seconds: float = 0.0
+    destination: str = ""
 
 
 class Observer:

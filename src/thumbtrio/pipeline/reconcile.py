@@ -4,7 +4,7 @@ It changes nothing itself. The orchestrator and the worker look for themselves, 
 many costs only time, and a listing that fails can delete nothing.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 
 import attrs
@@ -12,24 +12,36 @@ import attrs
 from thumbtrio.addresses import Resource
 from thumbtrio.associations import Ledger
 from thumbtrio.associations.records import recipe, request_digest, result_digest
+from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Event, storage_created, storage_deleted
 from thumbtrio.pipeline.eligibility import Eligibility
 from thumbtrio.pipeline.fingerprints import Fingerprints
 from thumbtrio.pipeline.layout import Layout
-from thumbtrio.storage import Storage
+from thumbtrio.storage import Page, Storage
 
 Feed = Callable[[Sequence[Event]], Awaitable[None]]
+
+SUDDENLY_EMPTY = (
+    "the source is empty, though it has thumbnails, so nothing was deleted. "
+    "Is its disk mounted? If it really is empty, pass --allow-empty"
+)
 
 
 @attrs.define
 class Census:
     """Counts of files, which grow while the scan runs."""
 
-    settled: int = 0  # Each thumbnail is current, or known to be impossible.
+    current: int = 0
+    refused: int = 0  # A thumbnail is known to be impossible, and the others are current.
     pending: int = 0
     skipped: int = 0
     outdated: int = 0  # Sources, present or not, with records that nothing accounts for.
+    failure_records: int = 0
     unreadable: dict[str, str] = attrs.field(factory=dict)
+
+    @property
+    def files(self) -> int:
+        return self.current + self.refused + self.pending + self.skipped + len(self.unreadable)
 
 
 @attrs.frozen(kw_only=True)
@@ -40,10 +52,20 @@ class Reconciler:
     layout: Layout
     eligibility: Eligibility
     verdict_of: str
+    allow_empty: bool = False
 
     async def scan(self, prefix: str, feed: Feed, census: Census) -> None:
-        """Feed an event for each source below the folder `prefix` that is not in order."""
+        """Feed an event for each source below the folder `prefix` that is not in order.
+
+        Raises ServiceError if a listing fails, or if the root has records and not one file.
+        """
         await _Scan(self, prefix, feed, census).run()
+
+    def list_sources(self, prefix: str) -> AsyncGenerator[Page, None]:
+        excludes = self.eligibility.excludes
+        return self.sources.list(
+            prefix, (lambda folder: not excludes(folder)) if excludes else None
+        )
 
 
 class _Scan:
@@ -53,14 +75,21 @@ class _Scan:
         self._feed = feed
         self._census = census
         self._recipes = [recipe(wanted) for wanted in reconciler.layout.specifications]
-        # All three hold request digests.
-        self._fulfilled, self._broken, self._wanted = Fingerprints(), Fingerprints(), Fingerprints()
+        self._wanted = Fingerprints()  # These four hold request digests.
+        self._fulfilled, self._refused, self._broken = (
+            Fingerprints(),
+            Fingerprints(),
+            Fingerprints(),
+        )
         self._seals_unaccounted = 0
 
     async def run(self) -> None:
         await self._judge_seals(await self._list_results())
         await self._feed_sources()
         if self._seals_unaccounted:
+            at_root = self._prefix == self._with.layout.template.root
+            if at_root and not self._census.files and not self._with.allow_empty:
+                raise ServiceError(Code.FAILED_PRECONDITION, SUDDENLY_EMPTY)
             await self._feed_outdated()
 
     async def _list_results(self) -> Fingerprints:
@@ -79,13 +108,15 @@ class _Scan:
         async with aclosing(self._with.ledger.seals(self._prefix)) as pages:
             async for seals in pages:
                 self._seals_unaccounted += len(seals)
-                for _, request, result, _ in seals:
-                    (self._fulfilled if result in results else self._broken).add(request)
+                for _, request, result, failed in seals:
+                    self._census.failure_records += failed
+                    if result not in results:
+                        self._broken.add(request)
+                    else:
+                        (self._refused if failed else self._fulfilled).add(request)
 
     async def _feed_sources(self) -> None:
-        excludes = self._with.eligibility.excludes
-        enters = (lambda folder: not excludes(folder)) if excludes else None
-        async with aclosing(self._with.sources.list(self._prefix, enters)) as pages:
+        async with aclosing(self._with.list_sources(self._prefix)) as pages:
             async for page in pages:
                 self._census.unreadable |= page.unreadable
                 pending = [source for source in page.objects if self._needs_work(source)]
@@ -95,17 +126,26 @@ class _Scan:
         if self._with.eligibility.address_refusal(source.address):
             self._census.skipped += 1
             return False
-        settled = True
+        pending = refused = False
         for wanted in self._recipes:
             request = request_digest(source, wanted)
             self._wanted.add(request)
-            if request in self._fulfilled and request not in self._broken:
+            if request in self._broken:
+                pending = True
+            elif request in self._fulfilled:
                 self._seals_unaccounted -= 1
+            elif request in self._refused:
+                self._seals_unaccounted -= 1
+                refused = True
             else:
-                settled = False
-        self._census.settled += settled
-        self._census.pending += not settled
-        return not settled
+                pending = True
+        if pending:
+            self._census.pending += 1
+        elif refused:
+            self._census.refused += 1
+        else:
+            self._census.current += 1
+        return pending
 
     async def _feed_outdated(self) -> None:
         unknown = tuple(self._census.unreadable)

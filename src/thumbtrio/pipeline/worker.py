@@ -87,7 +87,7 @@ class Worker:
             address = read_resource(event.message.get("source")).address
             trouble = Trouble.from_error(Stage.VALIDATION, error)
             _log(address, trouble)
-            self._observer.job_ended(_report(address, trouble))
+            self._observer.job_ended(_troubled(Report(address, Result.FAILED), trouble))
             return Outcome.RETRY if trouble.retryable else Outcome.SKIPPED
         return job
 
@@ -99,11 +99,11 @@ class Worker:
             _log(address, trouble)
         seconds = trio.current_time() - began
         for job, errand in zip(jobs, errands, strict=True):
+            report = Report(address, errand.result, seconds=seconds, destination=job.destination)
             if errand.trouble:
                 await self._record_mishap(job, errand.specification, errand.trouble)
-                self._observer.job_ended(_report(address, errand.trouble, seconds))
-            else:
-                self._observer.job_ended(Report(address, errand.result, seconds=seconds))
+                report = _troubled(report, errand.trouble)
+            self._observer.job_ended(report)
         return Outcome.of_all(_outcome(errand) for errand in errands)
 
     def _errand(self, job: Job) -> Errand:
@@ -138,9 +138,9 @@ def _outcome(errand: Errand) -> Outcome:
     return Outcome.SKIPPED if errand.result is Result.UNCHANGED else Outcome.DONE
 
 
-def _report(address: str, trouble: Trouble, seconds: float = 0.0) -> Report:
+def _troubled(report: Report, trouble: Trouble) -> Report:
     result = Result.WILL_RETRY if trouble.retryable else Result.FAILED
-    return Report(address, result, trouble.stage, trouble.reason, seconds)
+    return attrs.evolve(report, result=result, stage=trouble.stage, reason=trouble.reason)
 
 
 def _log(address: str, trouble: Trouble) -> None:

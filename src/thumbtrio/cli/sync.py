@@ -1,0 +1,175 @@
+"""`sync`, `watch` and `status`."""
+
+import functools
+import logging
+import sys
+from collections.abc import Sequence
+
+import click
+import trio
+
+from thumbtrio.associations.sqlite import open_sqlite_ledger
+from thumbtrio.cli.mirror.places import (
+    LEDGER_FILE,
+    Place,
+    Places,
+    locate,
+    open_to_read,
+    open_to_write,
+)
+from thumbtrio.cli.mirror.settings import MirrorSettings, WatchSettings
+from thumbtrio.cli.mirror.site import Site, open_site, prefetch_for, reconciler_for
+from thumbtrio.cli.mirror.summary import (
+    Summary,
+    Tally,
+    recorded_failures,
+    show_progress,
+    summarise_run,
+)
+from thumbtrio.cli.options import with_settings
+from thumbtrio.cli.process import run_until_signalled
+from thumbtrio.consumer import ConsumeSettings
+from thumbtrio.errors import Code, ServiceError
+from thumbtrio.events import Event
+from thumbtrio.logs import log_to_terminal
+from thumbtrio.pipeline.observer import UNOBSERVED
+from thumbtrio.pipeline.reconcile import Census
+from thumbtrio.tasks import open_service_nursery, until
+
+log = logging.getLogger(__name__)
+
+SYNC_ATTEMPTS, WATCH_ATTEMPTS = 3, 11
+
+
+@click.command()
+@click.argument("source")
+@with_settings(MirrorSettings)
+def sync(settings: MirrorSettings, source: str) -> None:
+    """Make the thumbnails match SOURCE, then exit.
+
+    Exits 0 if all is in order, 1 if a source lacks a thumbnail, and 2 on bad usage.
+    """
+    places = locate(source, settings)
+    # The summary names each failure once, so the log stays quiet.
+    _start_logging(places.source, logging.DEBUG if settings.verbose else logging.CRITICAL)
+    sys.exit(run_until_signalled(functools.partial(_sync, places, settings)))
+
+
+async def _sync(places: Places, settings: MirrorSettings, shutdown: trio.Event) -> int:
+    # Every failure is held for its second, so that none spends an attempt on coming back early.
+    held = prefetch_for(settings) + 1
+    consume = ConsumeSettings(
+        nack_delay=1, max_held_nacks=held, early_redelivery_limit=held, base_backoff=1
+    )
+    census, tally, began, finished = Census(), Tally(), trio.current_time(), False
+    async with (
+        open_to_write(places, settings) as stored,
+        open_site(stored, settings, consume, attempts=SYNC_ATTEMPTS, observer=tally) as site,
+    ):
+        async with open_service_nursery() as services, until(shutdown):
+            services.start_soon(_give_up_on_broker, site)
+            if sys.stderr.isatty():
+                services.start_soon(
+                    show_progress, site.reconciler, places.source.root, census, tally
+                )
+            await site.scan(census)
+            await site.wait_idle()
+            finished = True
+        summary = await summarise_run(places.source, site.reconciler, census, tally, finished)
+    seconds = trio.current_time() - began
+    summary.print(as_json=settings.json, note=f" in {seconds:.1f} s")
+    if not finished:
+        click.echo("Interrupted: run again to finish.", err=True)
+    return 0 if finished and not summary.failures else 1
+
+
+async def _give_up_on_broker(site: Site) -> None:
+    """A consumer reconnects for ever, but `sync` must end, on a full disk for instance."""
+    while True:
+        await trio.sleep(1)
+        for consumer in site.consumers:
+            totals = consumer.statistics().totals
+            if totals.failed_connections >= site.feeder.attempts:
+                raise ServiceError(
+                    Code.UNAVAILABLE, f"the queue is unusable: {totals.last_problem}"
+                )
+
+
+@click.command()
+@click.argument("source")
+@with_settings(WatchSettings)
+def watch(settings: WatchSettings, source: str) -> None:
+    """Make the thumbnails match SOURCE, and keep them so until SIGTERM or SIGINT."""
+    places = locate(source, settings.mirror)
+    _start_logging(places.source, logging.DEBUG if settings.mirror.verbose else logging.INFO)
+    run_until_signalled(functools.partial(_watch, places, settings))
+
+
+async def _watch(places: Places, settings: WatchSettings, shutdown: trio.Event) -> None:
+    from thumbtrio.cli.mirror.follow import follow  # `sync` need not load the watcher.
+
+    mirror, consume = settings.mirror, settings.consume
+    while not shutdown.is_set():
+        async with (
+            open_to_write(places, mirror) as stored,
+            open_site(
+                stored, mirror, consume, attempts=WATCH_ATTEMPTS, observer=UNOBSERVED
+            ) as site,
+            until(shutdown),
+        ):
+            log.info(
+                "[WATCH] Watching %s; thumbnails go to %s", places.source.path, places.out.path
+            )
+            await follow(site, settings.rescan)
+            log.warning("[WATCH] The thumbnails' records were deleted; starting afresh")
+
+
+@click.command()
+@click.argument("source")
+@with_settings(MirrorSettings)
+def status(settings: MirrorSettings, source: str) -> None:
+    """Compare SOURCE with its thumbnails, by the settings of the last run. Changes nothing.
+
+    Exits 0 if all is in order, and 1 if a source has failed or is yet to be done.
+    """
+    summary = trio.run(_status, locate(source, settings), settings)
+    summary.print(as_json=settings.json)
+    sys.exit(1 if summary.failures or summary.counts["pending"] else 0)
+
+
+async def _status(places: Places, settings: MirrorSettings) -> Summary:
+    async def ignore(_: Sequence[Event]) -> None:
+        pass
+
+    census = Census()
+    async with (
+        open_to_read(places, settings) as stored,
+        open_sqlite_ledger(places.state / LEDGER_FILE) as ledger,
+    ):
+        reconciler = reconciler_for(stored, ledger)
+        await reconciler.scan(places.source.root, ignore, census)
+        failures = (
+            await recorded_failures(reconciler, places.source.root)
+            if census.failure_records
+            else {}
+        )
+    counts = {
+        "current": census.current,
+        "pending": census.pending,
+        "outdated": census.outdated,
+        "skipped": census.skipped,
+    }
+    return Summary(places.source, counts, failures | census.unreadable)
+
+
+def _start_logging(source: Place, level: int) -> None:
+    def show_paths(record: logging.LogRecord) -> bool:
+        if isinstance(record.args, tuple):
+            record.args = tuple(
+                source.show(arg) if isinstance(arg, str) and arg.startswith(source.root) else arg
+                for arg in record.args
+            )
+        return True
+
+    log_to_terminal(level)
+    logging.root.handlers[0].addFilter(show_paths)

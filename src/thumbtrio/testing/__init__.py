@@ -1,0 +1,1 @@
+"""Fakes, fault injection and conformance suites."""

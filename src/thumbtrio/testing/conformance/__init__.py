@@ -1,0 +1,1 @@
+"""One suite for each protocol. Subclass it, and supply the adapter as a fixture."""

@@ -1,0 +1,32 @@
+"""A renderer that needs no pictures and no processes, for tests on virtual time."""
+
+from collections.abc import Sequence
+
+import trio
+
+from thumbtrio.associations.records import recipe
+from thumbtrio.renderer import Cause, Limits, RenderError, Thumbnail
+from thumbtrio.specification import Specification
+
+
+class FakeRenderer:
+    """A source that starts with `corrupt` is refused. `decoded` lists each source it was given."""
+
+    def __init__(self, seconds: float = 0) -> None:
+        self.limits = Limits()
+        self.decoded: list[bytes] = []
+        self._seconds = seconds
+
+    @staticmethod
+    def thumbnail_of(source: bytes, specification: Specification) -> bytes:
+        """What `render` makes. The part of a source after a `#` does not show in its thumbnail."""
+        return source.partition(b"#")[0] + b" as " + recipe(specification).encode()
+
+    async def render(
+        self, source: bytes, specifications: Sequence[Specification]
+    ) -> Sequence[Thumbnail | RenderError]:
+        self.decoded.append(source)
+        await trio.sleep(self._seconds)
+        if source.startswith(b"corrupt"):
+            return [RenderError(Cause.CORRUPT, "the picture is corrupt")] * len(specifications)
+        return [Thumbnail(self.thumbnail_of(source, s), s.width, s.height) for s in specifications]
