@@ -42,7 +42,7 @@ class Consumer:
         shutdown: trio.Event | None = None,
     ) -> None:
         self.queue_id = subscription.queue_id
-        self._shutdown = shutdown or trio.Event()
+        self._shutdown = trio.Event() if shutdown is None else shutdown
         retries = Retries(settings.nack_delay)
         self._context = Context(
             broker, subscription, settings, credentials, self._shutdown, retries, Totals()
