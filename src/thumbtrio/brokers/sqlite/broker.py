@@ -115,8 +115,10 @@ class SqliteBroker:
         await self._rounds.run(partial(self._store.delete, queue_id))
 
     @asynccontextmanager
-    async def consume(self, queue_id: str) -> AsyncIterator[_Deliveries]:
-        async with self._rounds.attach(queue_id) as hand:
+    async def consume(
+        self, queue_id: str, *, prefetch: int | None = None
+    ) -> AsyncIterator[_Deliveries]:
+        async with self._rounds.attach(queue_id, prefetch) as hand:
             yield _Deliveries(hand, self._rounds)
 
     @asynccontextmanager

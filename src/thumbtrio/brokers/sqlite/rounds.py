@@ -70,11 +70,13 @@ class Rounds:
         return result
 
     @asynccontextmanager
-    async def attach(self, queue_id: str | None) -> AsyncIterator[Hand]:
+    async def attach(
+        self, queue_id: str | None, prefetch: int | None = None
+    ) -> AsyncIterator[Hand]:
         # Both ends are deferred changes, which happen even if the caller is cancelled.
         self._last_consumer += 1
         hand = self._hands[self._last_consumer] = Hand(self._last_consumer, queue_id)
-        self._deferred.append(partial(self._store.attach, hand.consumer, queue_id))
+        self._deferred.append(partial(self._store.attach, hand.consumer, queue_id, prefetch))
         try:
             await self.run(_no_change)
             hand.check()

@@ -30,6 +30,7 @@ SCHEMA = Schema(
             id INTEGER PRIMARY KEY,
             queue INTEGER NOT NULL,
             process INTEGER NOT NULL,
+            prefetch INTEGER NOT NULL,
             lease_until REAL  -- a guest's; NULL for the owner's
         )""",
         "CREATE INDEX consumers_by_queue ON consumers (queue)",

@@ -133,13 +133,14 @@ class Store:
             [(queue, body) for kind, resource, body in messages for queue in route(kind, resource)]
         )
 
-    def attach(self, consumer: int, name: str | None) -> None:
+    def attach(self, consumer: int, name: str | None, prefetch: int | None) -> None:
         """With no name, to the dead letters. The report tells if there was no such queue."""
         queue = self.catalog.by_id[DEAD] if name is None else self.catalog.by_name.get(name)
         if queue is None:
             self._shaken = True
             return
-        self._sql("INSERT INTO consumers VALUES (?, ?, ?, NULL)", consumer, queue.id, self.process)
+        row = consumer, queue.id, self.process, prefetch or self.policy.prefetch
+        self._sql("INSERT INTO consumers VALUES (?, ?, ?, ?, NULL)", *row)
         self._sql("UPDATE queues SET idle_since = NULL WHERE id = ?", queue.id)
         self._renew_lease()
         self._stirred.add(queue.id)
@@ -245,15 +246,17 @@ class Store:
     def _deal(self, queue: Queue) -> None:
         """Hand waiting messages to this process's consumers in turn, as far as they have room."""
         rooms = self._sql(
-            "SELECT id, ?3 - (SELECT count(*) FROM messages WHERE queue = ?1 AND holder = c.id)"
-            " AS room FROM consumers c WHERE queue = ?1 AND process = ?2 AND room > 0 ORDER BY id",
-            *(queue.id, self.process, self.policy.prefetch),
+            "SELECT id,"
+            " prefetch - (SELECT count(*) FROM messages WHERE queue = ?1 AND holder = c.id)"
+            " FROM consumers c WHERE queue = ?1 AND process = ?2 ORDER BY id",
+            *(queue.id, self.process),
         )
-        if not rooms:
+        if not (rooms := [(consumer, room) for consumer, room in rooms if room]):
             return
         first = queue.turn % len(rooms)
         rooms = rooms[first:] + rooms[:first]
-        seats = (c for lap in range(self.policy.prefetch) for c, room in rooms if lap < room)
+        laps = max(room for _, room in rooms)
+        seats = (c for lap in range(laps) for c, room in rooms if lap < room)
         waiting = self._sql(
             f"SELECT id, attempts, queued_at, reason, origin, body {_WAITING} ORDER BY id LIMIT ?2",
             *(queue.id, sum(room for _, room in rooms)),

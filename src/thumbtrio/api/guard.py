@@ -1,0 +1,120 @@
+"""What every HTTP request must pass before an app sees it."""
+
+from collections.abc import Callable, Collection
+from urllib.parse import urlsplit
+
+import attrs
+import trio
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from thumbtrio.api.listening import is_loopback
+
+_SLOWEST_UPLOAD = 2**16  # bytes a second
+_LINGER = 2.0
+
+
+def detail_response(status: int, reason: str) -> Response:
+    return JSONResponse({"detail": reason}, status)
+
+
+@attrs.frozen(kw_only=True)
+class RequestRules:
+    """`local_only` is for a server that checks no tokens: it keeps web pages away from it."""
+
+    local_only: bool
+    allowed_origins: Collection[str] = ()
+    max_body: int = 4 * 2**20
+    patience: float = 10.0
+    refusal: Callable[[int, str], Response] = detail_response
+
+
+@attrs.frozen
+class Guard:
+    """Gives the app a whole body in one message. The next tells of a disconnect or a shutdown."""
+
+    app: ASGIApp
+    rules: RequestRules
+    closing: trio.Event
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await send({"type": "websocket.close"})
+            return
+        request = Request(scope, receive)
+        try:
+            self._check_caller(request.headers)
+            unread = [{"type": "http.request", "body": await self._read_body(request)}]
+        except ClientDisconnect:
+            return
+        except HTTPException as refusal:
+            await self._refuse(refusal, receive, send)
+            return
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await self._wait_disconnect(receive)
+
+        await self.app(scope, replay, send)
+
+    def _check_caller(self, headers: Headers) -> None:
+        if not self.rules.local_only:
+            return
+        # A page can reach loopback under its own name, by DNS rebinding, or under ours.
+        if not _is_local(f"//{headers.get('host', 'localhost')}"):
+            raise HTTPException(421, "Without token verification, the Host must be localhost")
+        if origin := headers.get("origin"):
+            foreign = not (_is_local(origin) or {origin, "*"} & {*self.rules.allowed_origins})
+        else:
+            foreign = headers.get("sec-fetch-site") == "cross-site"
+        if foreign:
+            raise HTTPException(403, "Without token verification, other sites may not call")
+
+    async def _read_body(self, request: Request) -> bytes:
+        too_large = HTTPException(413, f"The request is over {self.rules.max_body} bytes")
+        if int(request.headers.get("content-length", 0)) > self.rules.max_body:
+            raise too_large
+        body = bytearray()
+        with trio.move_on_after(self.rules.patience) as waiting:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > self.rules.max_body:
+                    raise too_large
+                earned = waiting.deadline + len(chunk) / _SLOWEST_UPLOAD
+                waiting.deadline = min(earned, trio.current_time() + self.rules.patience)
+            return bytes(body)
+        raise HTTPException(408, "The request arrived too slowly")
+
+    async def _refuse(self, refusal: HTTPException, receive: Receive, send: Send) -> None:
+        response = self.rules.refusal(refusal.status_code, refusal.detail)
+        headers = [*response.raw_headers, (b"connection", b"close")]
+        async with trio.open_nursery() as nursery:
+            # Closing on a client that is still sending would reset it before it read the answer.
+            nursery.start_soon(self._wait_disconnect, receive)
+            await send(
+                {"type": "http.response.start", "status": refusal.status_code, "headers": headers}
+            )
+            await send({"type": "http.response.body", "body": response.body, "more_body": True})
+            nursery.cancel_scope.relative_deadline = _LINGER
+        await send({"type": "http.response.body"})
+
+    async def _wait_disconnect(self, receive: Receive) -> Message:
+        async def watch_client() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch_client)
+            await self.closing.wait()
+            nursery.cancel_scope.cancel()
+        return {"type": "http.disconnect"}
+
+
+def _is_local(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname or "")
+    except ValueError:
+        return False
