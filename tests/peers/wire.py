@@ -37,6 +37,10 @@ for _file in FILES:
     POOL.Add(_file)
 
 
+def message_class(name):
+    return GetMessageClass(POOL.FindMessageTypeByName(name))
+
+
 def methods(service):
     """Yields each method's name, its shape as grpcio spells it, and its two message classes."""
     for method in POOL.FindServiceByName(service).methods:
@@ -45,12 +49,12 @@ def methods(service):
         yield method.name, shape, *map(GetMessageClass, (method.input_type, method.output_type))
 
 
-def serializer(message_class):
+def serializer(kind):
     """Takes a message, a dict of its fields, or bytes to send as they are."""
 
     def serialize(message):
         if isinstance(message, dict):
-            message = message_class(**message)
+            message = kind(**message)
         return message if isinstance(message, bytes) else message.SerializeToString()
 
     return serialize

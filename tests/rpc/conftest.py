@@ -1,10 +1,15 @@
 import ssl
+from contextlib import contextmanager
 
 import attrs
 import pytest
+import trio
 import trustme
 
+from thumbtrio.errors import ServiceError
 from thumbtrio.rpc.bridge import open_bridge
+from thumbtrio.rpc.channel import open_channels
+from thumbtrio.rpc.endpoints import ChannelSettings
 
 
 @pytest.fixture
@@ -31,3 +36,35 @@ def certificates(tmp_path):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     leaf = authority.issue_cert("127.0.0.1")
     return Certificates(str(tmp_path / "ca.pem"), authority.cert_pem.bytes(), leaf)
+
+
+@attrs.define
+class CountingCredentials:
+    """The token is `token-N` after N refreshes."""
+
+    refreshes: int = 0
+
+    async def token(self):
+        return f"token-{self.refreshes}"
+
+    async def refresh(self):
+        self.refreshes += 1
+
+
+@pytest.fixture
+async def channels(bridge):
+    async with open_channels(bridge, ChannelSettings(), CountingCredentials()) as channels:
+        yield channels
+
+
+@contextmanager
+def raises(code, match=None):
+    with pytest.raises(ServiceError, match=match) as caught:
+        yield caught
+    assert caught.value.code is code
+
+
+async def eventually(condition):
+    with trio.fail_after(60):
+        while not condition():
+            await trio.sleep(0.005)

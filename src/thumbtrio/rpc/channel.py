@@ -1,7 +1,6 @@
 """Calls to one gRPC service, from Trio. Every failure is a ServiceError."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self, TypeVar
@@ -142,7 +141,7 @@ class Channel:
         return await self.refreshing(lambda: self.call_once(method, request))
 
     async def call_once(self, method: Method[Request, Response], request: Request) -> Response:
-        with self.deadline(), await self._open(method, request, True, self.timeout) as stream:
+        with self.deadline(), await self._open(method, request, end=True, timed=True) as stream:
             try:
                 response = await stream.receive()
             except trio.EndOfChannel:
@@ -155,7 +154,7 @@ class Channel:
 
         async def attempt() -> list[Response]:
             with self.deadline():
-                async with self.stream(method, request, end=True, timeout=self.timeout) as stream:
+                async with self.stream(method, request, end=True, timed=True) as stream:
                     return [response async for response in stream]
 
         return await self.refreshing(attempt)
@@ -170,13 +169,13 @@ class Channel:
         request: Request,
         *,
         end: bool = False,
-        timeout: float = math.inf,
+        timed: bool = False,
     ) -> AsyncIterator[ClientStream[Response, Request]]:
         """Open a stream with its first request; `end` says that it is also the last.
 
-        Leaving the block cancels the call. `timeout` is only told to the server: see `deadline`.
+        Leaving the block cancels the call. `timed` tells the server that it is in a `deadline`.
         """
-        with await self._open(method, request, end, timeout) as stream:
+        with await self._open(method, request, end, timed) as stream:
             yield stream
 
     @contextmanager
@@ -195,19 +194,19 @@ class Channel:
             raise ServiceError(Code.DEADLINE_EXCEEDED, reason)
 
     async def _open(
-        self, method: Method[Request, Response], request: Request, end: bool, timeout: float
+        self, method: Method[Request, Response], request: Request, end: bool, timed: bool
     ) -> ClientStream[Response, Request]:
         try:
             data = frame(request)
         except ValueError as error:
             raise ServiceError(Code.INVALID_ARGUMENT, f"cannot send that: {error}") from None
         token = await self.credentials.token()
-        headers = self._headers(method.path, token, timeout)
+        headers = self._headers(method.path, token, timed)
         stream = ClientStream(await self._dialler.connection(), method, token)
         self._dialler.bridge.to_asyncio(stream._link.open, headers, data, end)
         return stream
 
-    def _headers(self, path: str, token: str | None, timeout: float) -> list[tuple[str, str]]:
+    def _headers(self, path: str, token: str | None, timed: bool) -> list[tuple[str, str]]:
         endpoint = self._dialler.endpoint
         headers = [
             (":method", "POST"),
@@ -222,9 +221,9 @@ class Channel:
             if not (token.isascii() and token.isprintable()):
                 raise ServiceError(Code.UNAUTHENTICATED, "the token is not printable ASCII")
             headers.append(("authorization", f"Bearer {token}"))
-        if timeout < math.inf:
+        if timed:
             # The whole timeout and not what is left of it: a header that repeats costs one byte.
-            headers.append(("grpc-timeout", encode_timeout(timeout)))
+            headers.append(("grpc-timeout", encode_timeout(self.timeout)))
             headers += self._trace_headers().items()
         return headers
 

@@ -165,7 +165,8 @@ class ClientLink(Link):
             except NoAvailableStreamIDError:
                 self._owner.drop("Connection worn out")
             if self._owner.lost.is_set():
-                return self.__terminated__("Connection lost")
+                self.__terminated__("Connection lost")
+                return
         while self._outbox:
             if data := self._take_outbox():
                 await self.send_data(data, end_stream=self._ending)

@@ -1,0 +1,78 @@
+"""Transfers that storage hands over to a signed URL.
+
+The URL is a credential, so no error or log shows it. It gets only the headers that storage names,
+and never our token.
+"""
+
+import logging
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+
+from thumbtrio.errors import Code, ServiceError
+from thumbtrio.rpc.storage_api import objects
+from thumbtrio.storage import too_large
+
+_GONE = {404, 410, 412}
+
+
+def http_client(tls: ssl.SSLContext) -> httpx.AsyncClient:
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs every URL at INFO.
+    # No timeout of its own: the transfer as a whole has one.
+    return httpx.AsyncClient(verify=tls, timeout=None, headers={"accept-encoding": "identity"})
+
+
+async def download(http: httpx.AsyncClient, redirect: Any, max_bytes: int) -> bytes:
+    chunks, size = [], 0
+    with _concealing("download"):
+        url, headers = redirect.redirect_target_url, _headers(redirect)
+        async with http.stream("GET", url, headers=headers) as response:
+            if response.status_code in _GONE:
+                raise ServiceError(Code.NOT_FOUND, "that version is gone")
+            _check(response, "download")
+            async for chunk in response.aiter_raw():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > max_bytes:
+                    raise too_large(max_bytes)
+    return b"".join(chunks)
+
+
+async def upload(
+    http: httpx.AsyncClient, redirect: objects.WriteRedirectProperties, data: bytes
+) -> list[objects.Header]:
+    """Returns the response headers that storage wants back, repeats and order intact."""
+    method = "POST" if redirect.method is objects.UploadMethod.POST else "PUT"
+    with _concealing("upload"):
+        url, headers = redirect.redirect_target_url, _headers(redirect)
+        response = await http.request(method, url, headers=headers, content=data)
+    _check(response, "upload")
+    wanted = {name.lower(): name for name in redirect.completion_header_names}
+    received = response.headers.multi_items()
+    return [objects.Header(wanted[name], value) for name, value in received if name in wanted]
+
+
+def _headers(redirect: Any) -> list[tuple[str, str]]:
+    return [(header.name, header.value) for header in redirect.additional_headers]
+
+
+def _check(response: httpx.Response, transfer: str) -> None:
+    # Even a 403 may pass: signatures expire, and the next attempt gets a new one.
+    if not response.is_success:
+        raise _failed(transfer, f"HTTP status {response.status_code}")
+
+
+@contextmanager
+def _concealing(transfer: str) -> Iterator[None]:
+    try:
+        yield
+    except httpx.ConnectError as error:  # from the socket or TLS, which never see the path
+        raise _failed(transfer, f"cannot connect: {error}") from None
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        raise _failed(transfer, type(error).__name__) from None
+
+
+def _failed(transfer: str, reason: str) -> ServiceError:
+    return ServiceError(Code.UNAVAILABLE, f"the redirected {transfer} failed: {reason}")
