@@ -30,6 +30,10 @@ class Limits:
         duration(), "Longest conversion of one source.", default="60s", variable="RENDER_TIMEOUT"
     )
 
+    def check_source(self, length: int) -> None:
+        """Raises RenderError for a file of `length` bytes that is too large."""
+        check_limit(length, self.source_bytes, "the file has {:,} bytes")
+
 
 @attrs.frozen
 class Thumbnail:
@@ -64,6 +68,12 @@ class RenderError(Exception):
         return self.cause in (Cause.CRASHED, Cause.TIMED_OUT)
 
 
+def check_limit(amount: int, limit: int, fact: str) -> None:
+    """`fact` is a format string for `amount`."""
+    if amount > limit:
+        raise RenderError(Cause.OVER_LIMIT, f"{fact.format(amount)}; the limit is {limit:,}")
+
+
 class Renderer(Protocol):
     @property
     def limits(self) -> Limits: ...
@@ -71,4 +81,7 @@ class Renderer(Protocol):
     async def render(
         self, source: bytes, specifications: Sequence[Specification]
     ) -> Sequence[Thumbnail | RenderError]:
-        """One result for each specification, in order, from one decode. Waits for capacity."""
+        """One result for each specification, in order, from one decode. Waits for capacity.
+
+        A bad source gives its error as every result; it is not raised.
+        """

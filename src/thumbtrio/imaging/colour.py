@@ -15,10 +15,10 @@ def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if profile:
         build = _cached_transform if len(profile) <= _MAX_CACHED_PROFILE_BYTES else _transform
         if transform := build(profile, image.mode):
-            return transform.apply(image)
+            return _apply(transform, image)
         if image.mode == "RGBA" and (transform := build(profile, "L")):
             # Grey with alpha was widened to RGBA for resizing.
-            grey = transform.apply(image.getchannel("R"))
+            grey = _apply(transform, image.getchannel("R"))
             grey.putalpha(image.getchannel("A"))
             return grey
     return image if image.mode in ("RGB", "RGBA") else image.convert("RGB")
@@ -30,6 +30,12 @@ def on_white(image: Image.Image) -> Image.Image:
     white = Image.new("RGB", image.size, "white")
     white.paste(image, mask=image)
     return white
+
+
+def _apply(transform: ImageCms.ImageCmsTransform, image: Image.Image) -> Image.Image:
+    converted = transform.apply(image)
+    converted.info = {}  # Pillow has attached an sRGB profile.
+    return converted
 
 
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:

@@ -4,21 +4,24 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from PIL import Image
 
 from thumbtrio.imaging.decoders import open_decoder
+from thumbtrio.imaging.drawing import draw
 from thumbtrio.imaging.encoders import encode
-from thumbtrio.imaging.geometry import Box, Plan, plan_for, turned
+from thumbtrio.imaging.geometry import Plan, plan_for, turned
 from thumbtrio.imaging.picture import Picture
-from thumbtrio.imaging.subject import centre_on_subject
-from thumbtrio.renderer import Cause, Limits, RenderError, Thumbnail
-from thumbtrio.specification import MAX_SIDE, Specification
+from thumbtrio.renderer import Cause, Limits, RenderError, Thumbnail, check_limit
+from thumbtrio.specification import MAX_SIDE, Format, Specification
 
 # The most that WebP can hold. Only a transform that leaves one side free can exceed it.
 MAX_OUTPUT_SIDE = 16383
 # The resized, turned, converted and padded copies of a thumbnail, and its encoder's buffers.
 _BYTES_PER_OUTPUT_PIXEL = 28
+# A busy picture is decoded again, as if for a thumbnail this many times larger.
+_CAREFUL = 8 / 3
 _DEFAULT_LIMITS = Limits()
 
 
@@ -38,6 +41,12 @@ def render(
     return thumbnails
 
 
+class _Output(NamedTuple):
+    plan: Plan
+    format: Format
+    quality: int
+
+
 class Conversion:
     """Construction reads only headers, and says in `memory` how many bytes `run` will need.
 
@@ -47,102 +56,82 @@ class Conversion:
     def __init__(
         self, source: bytes, specifications: Iterable[Specification], limits: Limits
     ) -> None:
-        self._limits = limits
-        self._specifications = list(specifications)
-        _check(len(source), limits.source_bytes, "the file has {:,} bytes")
+        limits.check_source(len(source))
+        self._source, self._seconds = bytes(source), limits.seconds
         with _failing_as(Cause.CORRUPT, "damaged image"):
-            self._decoder = open_decoder(bytes(source))
-        self._size = width, height = turned(self._decoder.size, self._decoder.orientation)
-        if min(self._size) < 1:
-            raise RenderError(Cause.CORRUPT, "damaged image: it has no pixels")
-        _check(width * height, limits.pixels, f"the image is {width}x{height}, {{:,}} pixels")
-
-        self._plans = [plan_for(self._size, wanted) for wanted in self._specifications]
-        self._feasible = [plan for plan in dict.fromkeys(self._plans) if not _is_absurd(plan)]
-        self._shrink = min((plan.shrink(self._size) for plan in self._feasible), default=math.inf)
-        self.memory = self._peak_memory(len(source)) if self._feasible else 0
-        _check(self.memory, limits.memory_bytes, "the conversion needs {:,} bytes of memory")
-
-    def _peak_memory(self, source_bytes: int) -> int:
-        # The resizer's first pass leaves one side of the box at its decoded length.
-        width, height = (side / self._decoder.reduction(self._shrink) for side in self._size)
-        first_pass = 4 * max(
-            math.ceil(
-                max(width * plan.box.width * plan.size[1], height * plan.box.height * plan.size[0])
+            self._decoder = open_decoder(self._source)
+            self._size = width, height = turned(self._decoder.size, self._decoder.orientation)
+            if min(self._size) < 1:
+                raise ValueError("it has no pixels")
+            check_limit(
+                width * height, limits.pixels, f"the image is {width}x{height}, {{:,}} pixels"
             )
-            for plan in self._feasible
-        )
-        outputs = sum(math.prod(plan.canvas) for plan in self._feasible) * _BYTES_PER_OUTPUT_PIXEL
-        return 2 * source_bytes + self._decoder.memory(self._shrink) + first_pass + outputs
+
+            self._outputs = [
+                _Output(plan_for(self._size, wanted), wanted.format, wanted.quality)
+                for wanted in specifications
+            ]
+            self._plans = {output.plan for output in self._outputs if not _is_absurd(output.plan)}
+            self._shrink = min((plan.shrink(self._size) for plan in self._plans), default=1)
+            self._careful_shrink = self._shrink / _CAREFUL
+            if self._peak_memory(self._careful_shrink) > limits.memory_bytes:
+                self._careful_shrink = self._shrink
+            self.memory = self._peak_memory(self._careful_shrink)
+        check_limit(self.memory, limits.memory_bytes, "the conversion needs {:,} bytes of memory")
 
     def run(self) -> list[Thumbnail | RenderError]:
         """Call once."""
-        self._deadline = time.monotonic() + self._limits.seconds
+        deadline = time.monotonic() + self._seconds
+        # Keyed by output: a small source is often the same thumbnail at every size.
+        results: dict[_Output, Thumbnail | RenderError] = {}
         with _failing_as(Cause.CORRUPT, "damaged image"):
-            images = self._draw(self._decoder.decode(self._shrink)) if self._feasible else {}
-        # A small source is often the same thumbnail at every size.
-        results: dict[object, Thumbnail | RenderError] = {}
-        keys = [
-            (plan, wanted.format, wanted.quality)
-            for plan, wanted in zip(self._plans, self._specifications, strict=True)
-        ]
-        for key in dict.fromkeys(keys):
-            plan, format, quality = key
-            try:
-                if plan not in images:
-                    message = "the thumbnail would be {}x{}, which is too large"
-                    raise RenderError(Cause.OVER_LIMIT, message.format(*plan.canvas))
-                self._check_time()
-                with _failing_as(Cause.ENCODE, f"cannot write {format.name}"):
-                    results[key] = Thumbnail(encode(images[plan], format, quality), *plan.canvas)
-            except RenderError as error:
-                results[key] = error
-        return [results[key] for key in keys]
+            drawings = draw(self._decode(), self._size, self._plans) if self._plans else ()
+            for plan, image in drawings:
+                if time.monotonic() > deadline:
+                    raise RenderError(Cause.TIMED_OUT, f"not done after {self._seconds:g} s")
+                for output in {output for output in self._outputs if output.plan == plan}:
+                    results[output] = _encoded(image, output)
+        return [results.get(output) or _refusal(output.plan) for output in self._outputs]
 
-    def _draw(self, picture: Picture) -> dict[Plan, Image.Image]:
-        images: dict[Plan, Image.Image] = {}
-        views: dict[Box, Image.Image] = {}
-        subjects: dict[Box, Box] = {}
-        for plan in sorted(self._feasible, key=lambda plan: plan.size, reverse=True):
-            self._check_time()
-            box = plan.box
-            if plan.seeks_subject:
-                if box not in subjects:
-                    subjects[box] = centre_on_subject(picture, self._size, box)
-                box = subjects[box]
-            larger = views.get(box)
-            # A view of about twice the size holds all the detail needed, in far fewer pixels.
-            if larger and plan.shrink(self._size) > 2 and _is_twice(larger.size, plan.size):
-                view = Picture(larger, larger.size).view(Box(), plan.size)
-            else:
-                view = views[box] = picture.view(box, plan.size)
-            images[plan] = _padded(view, plan)
-        return images
+    def _decode(self) -> Picture:
+        picture = self._decoder.decode(self._shrink)
+        reduction = self._decoder.reduction(self._shrink)
+        can_do_better = self._decoder.reduction(self._careful_shrink) < reduction
+        if can_do_better and picture.is_busy(self._shrink / reduction):
+            del picture
+            self._decoder = open_decoder(self._source)
+            return self._decoder.decode(self._careful_shrink)
+        return picture
 
-    def _check_time(self) -> None:
-        if time.monotonic() > self._deadline:
-            raise RenderError(Cause.TIMED_OUT, f"not done after {self._limits.seconds:g} s")
+    def _peak_memory(self, shrink: float) -> int:
+        if not self._plans:
+            return 0
+        width, height = (side / self._decoder.reduction(shrink) for side in self._size)
+        # The resizer's first pass shrinks only one side of the box.
+        first_pass = max(
+            max(width * plan.box.width * plan.size[1], height * plan.box.height * plan.size[0])
+            for plan in self._plans
+        )
+        outputs = sum(math.prod(plan.canvas) for plan in self._plans) * _BYTES_PER_OUTPUT_PIXEL
+        decoding = 2 * len(self._source) + self._decoder.memory(shrink)
+        return decoding + 4 * math.ceil(first_pass) + outputs
 
 
-def _is_twice(larger: tuple[int, int], size: tuple[int, int]) -> bool:
-    return min(larger[0] / size[0], larger[1] / size[1]) >= 1.95
+def _encoded(image: Image.Image, output: _Output) -> Thumbnail | RenderError:
+    try:
+        with _failing_as(Cause.ENCODE, f"cannot write {output.format.name}"):
+            return Thumbnail(encode(image, output.format, output.quality), *image.size)
+    except RenderError as error:
+        return error
 
 
-def _padded(view: Image.Image, plan: Plan) -> Image.Image:
-    if not plan.padded:
-        return view
-    canvas = Image.new("RGBA", plan.canvas, (255, 255, 255, 0))
-    canvas.paste(view, ((canvas.width - view.width) // 2, (canvas.height - view.height) // 2))
-    return canvas
+def _refusal(plan: Plan) -> RenderError:
+    width, height = plan.canvas
+    return RenderError(Cause.OVER_LIMIT, f"the thumbnail would be {width}x{height}: too large")
 
 
 def _is_absurd(plan: Plan) -> bool:
     return max(plan.canvas) > MAX_OUTPUT_SIDE or math.prod(plan.canvas) > MAX_SIDE**2
-
-
-def _check(amount: int, limit: int, fact: str) -> None:
-    if amount > limit:
-        raise RenderError(Cause.OVER_LIMIT, f"{fact.format(amount)}; the limit is {limit:,}")
 
 
 @contextmanager
@@ -157,4 +146,7 @@ def _failing_as(cause: Cause, what: str) -> Iterator[None]:
     except (MemoryError, ImportError) as error:  # The machine's fault, not the file's.
         raise RenderError(Cause.CRASHED, str(error) or "out of memory") from error
     except Exception as error:
-        raise RenderError(cause, f"{what}: {str(error).strip() or type(error).__name__}") from error
+        message = str(error).strip() or type(error).__name__
+        if message.lower().startswith("unsupported"):
+            raise RenderError(Cause.UNSUPPORTED, message) from error
+        raise RenderError(cause, f"{what}: {message}") from error

@@ -16,7 +16,7 @@ _TRANSPARENT = 255
 
 def encode(image: Image.Image, format: Format, quality: int) -> bytes:
     match format:
-        case Format.JPEG:
+        case Format.JPEG | Format.JPG:
             # Past 90, halved colour resolution would be the largest loss left.
             subsampling = "4:4:4" if quality >= 90 else "4:2:0"
             return _save(on_white(image), "Jpeg", quality=quality, subsampling=subsampling)

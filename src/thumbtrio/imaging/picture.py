@@ -1,16 +1,22 @@
-"""Decoded pixels, and the upright sRGB views that thumbnails take of them."""
+"""Decoded pixels, and the upright views that thumbnails take of them."""
+
+import math
 
 import attrs
-from PIL import Image
+from PIL import Image, ImageChops
 
 from thumbtrio.imaging.colour import to_srgb
 from thumbtrio.imaging.geometry import Box, Size, as_stored, turned
 
 try:
-    import cykooz_resizer as simd
+    import cykooz_resizer as simd  # type: ignore[import-untyped]
 except ImportError:  # It has no build for Linux on Arm, where Pillow's slower Lanczos serves.
     simd = None
 
+# Primes, so that no pattern lines up with them.
+_SAMPLES = 71, 67
+# Measured: sharp photographs reach 19, and pages of text start near 25.
+_BUSY_CONTRAST = 20
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -31,11 +37,8 @@ class Picture:
     orientation: int = 1
     profile: bytes | None = None
 
-    def view(self, box: Box, size: Size) -> Image.Image:
-        """`box` of the upright picture at `size`, as RGB or RGBA with no metadata.
-
-        Turning and colour come after shrinking, when there are few pixels left.
-        """
+    def view(self, box: Box, size: Size) -> "Picture":
+        """`box` of the upright picture at `size`. Turning comes last, when few pixels are left."""
         left, top, width, height = as_stored(box, self.orientation)
         across, down = self.extent
         left, top = left * across, top * down
@@ -43,9 +46,30 @@ class Picture:
         image = _resize(self.image, (left, top, width, height), turned(size, self.orientation))
         if self.orientation in _TO_UPRIGHT:
             image = image.transpose(_TO_UPRIGHT[self.orientation])
-        image = to_srgb(image, self.profile)
         image.info = {}
-        return image
+        return Picture(image, size, profile=self.profile)
+
+    def in_srgb(self) -> Image.Image:
+        return to_srgb(self.image, self.profile)
+
+    def is_busy(self, shrink: float) -> bool:
+        """Whether it has fine contrast, like text or stripes, that will show after `shrink`.
+
+        Short cuts that a photograph hides leave moire and ragged letters in such a picture.
+        """
+        width, height = self.image.width - 1, self.image.height - 1
+        if min(width, height) < 1:
+            return False
+        grid = min(width, _SAMPLES[0]), min(height, _SAMPLES[1])
+        here, *neighbours = (
+            self.image.resize(grid, Image.Resampling.NEAREST, (x, y, x + width, y + height))
+            for x, y in ((0, 0), (1, 0), (0, 1))
+        )
+        steps = (ImageChops.difference(here, there).convert("L") for there in neighbours)
+        squares = sum(
+            count * step**2 for image in steps for step, count in enumerate(image.histogram())
+        )
+        return math.sqrt(squares / math.prod(grid)) > _BUSY_CONTRAST * shrink
 
 
 def _resize(

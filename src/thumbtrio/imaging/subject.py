@@ -17,7 +17,7 @@ def centre_on_subject(picture: Picture, upright: Size, box: Box) -> Box:
     """Slide `box` along its free side to the most interest. A plain picture keeps it centred."""
     scale = min(1, math.sqrt(_SURVEY_PIXELS / math.prod(upright)))
     width, height = (min(512, math.ceil(side * scale)) for side in upright)
-    interest = _interest(on_white(picture.view(Box(), (width, height))))
+    interest = _interest(on_white(picture.view(Box(), (width, height)).in_srgb()))
     if box.width < 1:
         columns = [sum(interest[x::width]) for x in range(width)]
         return box._replace(left=_best_start(columns, box.width, box.left))

@@ -37,6 +37,7 @@ class _Pool:
         self, source: bytes, specifications: Sequence[Specification]
     ) -> Sequence[Thumbnail | RenderError]:
         try:
+            self.limits.check_source(len(source))
             async with self._slots, self._borrow() as process:
                 # Most pictures fit an equal share. Only the process can read a header, so for
                 # the others it names the amount, and the job is sent again once that is free.

@@ -68,9 +68,10 @@ class RenderProcess:
                 with trio.fail_after(_STARTUP_SECONDS):
                     await self._receive()
                 self._ready = True
-            self._source_file.seek(0)
-            self._source_file.write(source)
-            self._source_file.flush()
+            if len(source) > _WARM_BYTES:
+                await trio.to_thread.run_sync(self._share, source)
+            else:
+                self._share(source)
             with trio.fail_after(limits.seconds):
                 await self._send((len(source), specifications, limits, memory))
                 reply: list[Thumbnail | RenderError] | int = await self._receive()
@@ -91,6 +92,11 @@ class RenderProcess:
         self._resources.close()
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(self._child.wait)
+
+    def _share(self, source: bytes) -> None:
+        self._source_file.seek(0)
+        self._source_file.write(source)
+        self._source_file.flush()
 
     async def _send(self, job: object) -> None:
         data = pickle.dumps(job)

@@ -12,14 +12,19 @@ _WHITES = (1, 255, 65535)
 _HEADROOM = {1: 16, 255: 1.25, 65535: 1.25}
 
 
-def to_image(samples: NDArray[Any], mode: str, bits: int | None = None) -> Image.Image:
-    """`samples` is rows of pixels of `mode`'s bands, `bits` deep. It may be overwritten."""
+def to_image(
+    samples: NDArray[Any], mode: str, bits: int = 16, *, linear: bool = False
+) -> Image.Image:
+    """`samples` is rows of pixels of `mode`'s bands, `bits` deep. It may be overwritten.
+
+    If `linear`, floats from 0 to 1 are amounts of light, and are given the sRGB curve.
+    """
     height, width = samples.shape[:2]
-    data = numpy.ascontiguousarray(_eight_bit(samples, bits or 8 * samples.itemsize))
+    data = numpy.ascontiguousarray(_eight_bit(samples, min(bits, 8 * samples.itemsize), linear))
     return Image.frombytes(mode, (width, height), data.data)
 
 
-def _eight_bit(samples: NDArray[Any], bits: int) -> NDArray[numpy.uint8]:
+def _eight_bit(samples: NDArray[Any], bits: int, linear: bool) -> NDArray[numpy.uint8]:
     if samples.dtype.kind in "ub" and bits <= 16:
         if bits < 8:
             return samples.astype(numpy.uint8) * numpy.uint8(255 // (2**bits - 1))
@@ -34,6 +39,11 @@ def _eight_bit(samples: NDArray[Any], bits: int) -> NDArray[numpy.uint8]:
     else:
         whites = (*_WHITES[1:], numpy.iinfo(samples.dtype).max)
         white = min(white for white in whites if peak <= numpy.float32(white))
+    if linear and white == 1:
+        values.clip(0, 1, out=values)
+        values = numpy.where(
+            values < 0.0031308, 12.92 * values, 1.055 * values ** (1 / 2.4) - 0.055
+        )
     values *= 255 / white
     values += 0.5
     return values.clip(0, 255, out=values).astype(numpy.uint8)

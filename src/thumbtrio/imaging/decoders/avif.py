@@ -3,14 +3,18 @@ import math
 
 from PIL.AvifImagePlugin import AvifImageFile
 
-from thumbtrio.imaging.decoders.base import Decoder, PillowDecoder
+from thumbtrio.imaging.decoders.base import HEIF_BYTES_PER_PIXEL, Decoder, PillowDecoder
+from thumbtrio.imaging.profiles import named_in_heif
 
 
 def open_decoder(source: bytes) -> Decoder:
-    return _Avif(AvifImageFile(io.BytesIO(source)))
+    return _Avif(source)
 
 
 class _Avif(PillowDecoder):
+    def __init__(self, source: bytes) -> None:
+        super().__init__(AvifImageFile(io.BytesIO(source)))
+        self.profile = self.profile or named_in_heif(source)
+
     def memory(self, shrink: float) -> int:
-        # The codec's planes, up to 16 bits deep, and two packed copies on the way to Pillow.
-        return super().memory(shrink) + 12 * math.prod(self.size)
+        return super().memory(shrink) + HEIF_BYTES_PER_PIXEL * math.prod(self.size)

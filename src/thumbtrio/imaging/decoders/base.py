@@ -9,8 +9,10 @@ from thumbtrio.imaging.geometry import Size
 from thumbtrio.imaging.picture import Picture
 
 TRUNCATED = "the file is truncated"
-# The resizer's modes, for the others that Pillow decodes to.
-_RESIZABLE = {"1": "L", "P": "RGB", "LA": "RGBA", "PA": "RGBA", "RGBX": "RGB", "LAB": "RGB"}
+# For AVIF and HEIC: the codec's planes, and two packed copies on their way to Pillow.
+HEIF_BYTES_PER_PIXEL = 14
+# The mode in which an opaque picture is resized, where that is not RGB.
+_RESIZABLE = {"1": "L", "L": "L", "CMYK": "CMYK"}
 
 
 class Decoder:
@@ -42,7 +44,7 @@ class Decoder:
 
     def _picture(self, image: Image.Image, extent: tuple[float, float] | None = None) -> Picture:
         image.load()
-        mode = "RGBA" if image.has_transparency_data else _RESIZABLE.get(image.mode, image.mode)
+        mode = "RGBA" if image.has_transparency_data else _RESIZABLE.get(image.mode, "RGB")
         if mode != image.mode:
             image = image.convert(mode)
         return Picture(image, extent or image.size, self.orientation, self.profile)

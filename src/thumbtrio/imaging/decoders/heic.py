@@ -1,10 +1,11 @@
 import math
 
-import pi_heif
+import pi_heif  # type: ignore[import-untyped]
 from PIL import Image
 
-from thumbtrio.imaging.decoders.base import Decoder
+from thumbtrio.imaging.decoders.base import HEIF_BYTES_PER_PIXEL, Decoder
 from thumbtrio.imaging.picture import Picture
+from thumbtrio.imaging.profiles import named_in_heif
 
 
 def open_decoder(source: bytes) -> Decoder:
@@ -21,11 +22,10 @@ class _Heic(Decoder):
             self._file.mode,
             self._file.has_alpha,
         )
-        self.profile = self._file.info.get("icc_profile")
+        self.profile = self._file.info.get("icc_profile") or named_in_heif(source)
 
     def memory(self, shrink: float) -> int:
-        # The codec's planes, up to 16 bits deep, and two packed copies on the way to Pillow.
-        return super().memory(shrink) + 12 * math.prod(self.size)
+        return super().memory(shrink) + HEIF_BYTES_PER_PIXEL * math.prod(self.size)
 
     def decode(self, shrink: float) -> Picture:
         file = self._file

@@ -60,13 +60,16 @@ class _Jpeg(Decoder):
         self._is_progressive = "progressive" in image.info
         self._has_one_scan = not self._is_progressive and body[0] == image.layers
         self._is_lossless = any(part.startswith(b"\xff\xc3") for part in header)
-        # For each component, how many pixels one sample covers along its finer and coarser side.
+        # For each component, how many pixels one sample covers across and down.
         across, down = (max(layer[side] for layer in image.layer) for side in (1, 2))
         self._coverage = {name: (across / h, down / v) for name, h, v, _ in image.layer}
 
     def reduction(self, shrink: float) -> int:
         choices = () if self._is_lossless else (8, 4, 2)
-        return next((n for n in choices if n * _MARGIN <= shrink and n <= min(self.size)), 1)
+        # libjpeg can decode colour at twice the scale of brightness, but not on one side only.
+        is_lopsided = any(across != down for across, down in self._coverage.values())
+        margin = 2 if is_lopsided else _MARGIN
+        return next((n for n in choices if n * margin <= shrink and n <= min(self.size)), 1)
 
     def memory(self, shrink: float) -> int:
         # With several scans, libjpeg holds two bytes for every sample until it has read the last.
@@ -75,6 +78,7 @@ class _Jpeg(Decoder):
         return super().memory(shrink) + coefficients + len(self._source)
 
     def decode(self, shrink: float) -> Picture:
+        scans: list[bytes | memoryview]
         if self._has_one_scan:
             scans = [memoryview(self._source)[self._first_scan.start :], _READ_AHEAD]
         else:
@@ -101,9 +105,11 @@ class _Jpeg(Decoder):
                 raise ValueError(TRUNCATED)
             segments.append(Segment(END_OF_IMAGE, len(self._source), b""))
 
-        keep = jpeg_scans.needed(scans, self._needs(shrink))
+        keep = [True] * len(scans)
+        if self._is_progressive:
+            keep = jpeg_scans.needed(scans, self._needs(shrink))
         parts: list[bytes | memoryview] = []
-        if not all(keep) and self._is_progressive:
+        if not all(keep):
             parts.append(self._table_that_stops_smoothing())
         verdicts = iter(keep)
         for segment, following in itertools.pairwise(segments):
@@ -112,12 +118,11 @@ class _Jpeg(Decoder):
         return [*parts, _END]
 
     def _needs(self, shrink: float) -> dict[int, Need]:
+        if shrink < 4 * _MARGIN:
+            return dict.fromkeys(self._coverage, Need(63, spare_bits=0))
         needs = {}
         for name, _, _, table in self._image.layer:
             samples_per_pixel = shrink / max(self._coverage[name])
-            if shrink < 4 * _MARGIN:
-                needs[name] = Need(63, spare_bits=0)
-                continue
             highest = 0 if samples_per_pixel >= 8 * _MARGIN else 5
             steps = self._image.quantization.get(table, [255] * 64)
             step = max(1, steps[1], steps[8])

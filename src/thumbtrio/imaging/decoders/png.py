@@ -13,6 +13,7 @@ from PIL.PngImagePlugin import PngImageFile
 from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder, exif_orientation
 from thumbtrio.imaging.picture import Picture
 from thumbtrio.imaging.png_chunks import COLOUR_TYPES, SIGNATURE, assemble, chunk
+from thumbtrio.imaging.profiles import profile_for
 
 _PALETTE = 3
 _MODES = {number: mode for mode, number in COLOUR_TYPES.items()} | {_PALETTE: "P"}
@@ -38,6 +39,7 @@ class _Png(Decoder):
         self.size, self.mode = (width, height), _MODES[colour_type]
         self.has_alpha = "A" in self.mode or b"tRNS" in chunks
         self.orientation = exif_orientation(chunks.get(b"eXIf"))
+        self.profile = profile_for(int.from_bytes(chunks.get(b"cICP", b"")[:1]))
         with contextlib.suppress(KeyError, zlib.error):
             packed = chunks[b"iCCP"].partition(b"\0\0")[2]
             self.profile = zlib.decompressobj().decompress(packed, _MAX_PROFILE_BYTES)
@@ -111,7 +113,7 @@ def _read_chunks(source: bytes) -> dict[bytes, bytes]:
     while name != b"IEND" and position + 8 <= len(source):
         length, name = struct.unpack_from(">I4s", source, position)
         start, position = position + 8, position + 12 + length
-        if name in (b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"iCCP", b"eXIf"):
+        if name in (b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"iCCP", b"cICP", b"eXIf"):
             checksum = deflate.crc32(view[start - 4 : position - 4]).to_bytes(4)
             if checksum != view[position - 4 : position]:
                 if name.isupper():

@@ -1,124 +1,69 @@
-"""TIFF: Pillow for samples of up to 8 bits in the layouts that it knows, libtiff for the rest."""
+"""TIFF: Pillow for the ordinary 8-bit layouts, and `tiff_samples` for all the others."""
 
+import contextlib
 import io
 import math
+from typing import Any
 
-from PIL import Image, ImageChops
-from PIL import TiffImagePlugin as tiff
+from PIL import Image
 from PIL.ExifTags import Base as Tag
+from PIL.TiffImagePlugin import TiffImageFile
 
-from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder, valid_orientation
-from thumbtrio.imaging.picture import Picture
-from thumbtrio.renderer import Cause, RenderError
+from thumbtrio.imaging.decoders.base import Decoder, PillowDecoder, valid_orientation
 
-_WHITE_IS_ZERO, _PALETTE, _YCBCR, _LAB = 0, 3, 6, 8
-_MODES = {
-    _WHITE_IS_ZERO: "L",
-    1: "L",
-    2: "RGB",
-    _PALETTE: "P",
-    5: "CMYK",
-    _YCBCR: "RGB",
-    _LAB: "LAB",
-}
-_PREMULTIPLIED, _STRAIGHT = 1, 2
 _PLANAR = 2
+_WEBP = 50001
+_BIG_ENDIAN_BIGTIFF = b"MM\0+"
 
 
 def open_decoder(source: bytes) -> Decoder:
-    return _Tiff(source)
+    if not source.startswith(_BIG_ENDIAN_BIGTIFF):
+        with contextlib.suppress(SyntaxError, OSError, ValueError):
+            file = _File(io.BytesIO(source))
+            tags = file.tag_v2
+            if (
+                max(tags.get(Tag.BitsPerSample, (1,))) <= 8
+                and (tags.get(Tag.PlanarConfiguration) != _PLANAR or len(file.getbands()) == 1)
+                and tags.get(Tag.Compression) != _WEBP
+            ):
+                return _Tiff(file)
+    from thumbtrio.imaging.decoders.tiff_samples import TiffSamples
+
+    return TiffSamples(source)
 
 
-class _File(tiff.TiffImageFile):
-    """Opens whatever the layout, and loads pixels as they are stored."""
-
-    is_readable = False
+class _File(TiffImageFile):
+    """Loads pixels as they are stored: Pillow would turn them upright at full size."""
 
     def _setup(self) -> None:
-        # Without it, Pillow would report the upright size and turn the picture at full size.
         self.orientation = valid_orientation(self.tag_v2.pop(Tag.Orientation, 1))
-        try:
-            super()._setup()
-            self.is_readable = True
-        except (SyntaxError, KeyError, ValueError):
-            self._size = self.tag_v2[Tag.ImageWidth], self.tag_v2[Tag.ImageLength]
-            self._mode = "L"
+        super()._setup()
 
     def load_prepare(self) -> None:
         # Our limits have been checked; Pillow's process-wide one does not apply.
-        self.im = Image.core.new(self.mode, self.size)
+        self.im = Image.new(self.mode, self.size, None).im
         super().load_prepare()
+
+    def load(self) -> Any:
+        try:
+            return super().load()
+        except OSError as error:  # Pillow gives only libtiff's error number.
+            raise ValueError("its pixel data is truncated or invalid") from error
 
     def load_end(self) -> None:
         pass
 
 
-class _Tiff(Decoder):
-    def __init__(self, source: bytes) -> None:
-        self._source = source
-        self._file = file = _File(io.BytesIO(source))
-        self._tags = tags = file.tag_v2
-        self.size, self.orientation = (int(file.width), int(file.height)), file.orientation
-        self._bits: int = max(tags.get(Tag.BitsPerSample, (1,)))
-        self._bands: int = tags.get(Tag.SamplesPerPixel, 1)
-        self._photometric: int = tags.get(Tag.PhotometricInterpretation, _WHITE_IS_ZERO)
-        self._is_planar = tags.get(Tag.PlanarConfiguration) == _PLANAR and self._bands > 1
-        if self._photometric not in _MODES:
-            raise RenderError(
-                Cause.UNSUPPORTED, f"TIFF colour space {self._photometric} is not supported"
-            )
-        self._for_pillow = file.is_readable and self._bits <= 8 and not self._is_planar
-        self.mode = file.mode if self._for_pillow else _MODES[self._photometric]
-        self._alpha: int = (tags.get(Tag.ExtraSamples) or (0,))[0]
-        self.has_alpha = self._bands > Image.getmodebands(_MODES[self._photometric])
-        if self._photometric != _LAB and isinstance(profile := tags.get(tiff.ICCPROFILE), bytes):
-            self.profile = profile
-
-        starts = tags.get(tiff.TILEOFFSETS) or tags.get(tiff.STRIPOFFSETS, ())
-        lengths = tags.get(tiff.TILEBYTECOUNTS) or tags.get(tiff.STRIPBYTECOUNTS, ())
-        ends = [start + length for start, length in zip(starts, lengths, strict=False)]
-        if not self._for_pillow and max(ends, default=0) > len(source):
-            raise ValueError(TRUNCATED)  # imagecodecs would return what there is.
+class _Tiff(PillowDecoder):
+    def __init__(self, file: _File) -> None:
+        super().__init__(file)
+        self.orientation = file.orientation
+        # libtiff decodes one strip or tile at a time, and a strip can be the whole picture.
+        tags = file.tag_v2
+        rows = min(file.height, tags.get(Tag.RowsPerStrip, file.height))
+        self._piece = tags.get(Tag.TileWidth, file.width), tags.get(Tag.TileLength, rows)
+        if not file.use_load_libtiff:
+            self._piece = 0, 0
 
     def memory(self, shrink: float) -> int:
-        width, height = self.size
-        pixel_bytes = self._bands * math.ceil(self._bits / 8)
-        # libtiff decodes one strip or tile at a time, and a strip can be the whole picture.
-        rows = self._tags.get(tiff.TILELENGTH) or min(
-            height, self._tags.get(Tag.RowsPerStrip, height)
-        )
-        piece: int = self._tags.get(tiff.TILEWIDTH, width) * rows * pixel_bytes
-        arrays = (
-            0 if self._for_pillow else pixel_bytes + self._bands * (2 if self._bits <= 16 else 8)
-        )
-        return super().memory(shrink) + piece + arrays * width * height
-
-    def decode(self, shrink: float) -> Picture:
-        file = self._file
-        del self._file  # So that it is freed as soon as it has been converted.
-        return self._picture(file if self._for_pillow else self._decode_with_libtiff())
-
-    def _decode_with_libtiff(self) -> Image.Image:
-        import numpy
-        from imagecodecs import tiff_decode
-
-        from thumbtrio.imaging.decoders.arrays import to_image
-
-        width, height = self.size
-        samples = tiff_decode(self._source, index=0)
-        if self._is_planar and samples.shape == (self._bands, height, width):
-            samples = numpy.moveaxis(samples, 0, -1)
-        samples = samples.reshape(height, width, -1)
-        colours = Image.getmodebands(self.mode)
-        if self._photometric == _PALETTE:
-            palette = numpy.array(self._tags[Tag.ColorMap], numpy.uint16).reshape(3, -1).T
-            image = to_image(palette[samples[..., 0]], "RGB")
-        else:
-            image = to_image(samples[..., :colours], self.mode, self._bits)
-        if self._photometric == _WHITE_IS_ZERO:
-            image = ImageChops.invert(image)
-        if not (self.has_alpha and self._alpha in (_PREMULTIPLIED, _STRAIGHT)):
-            return image
-        alpha = to_image(samples[..., colours], "L", self._bits)
-        mode = "RGBa" if self._alpha == _PREMULTIPLIED else "RGBA"
-        return Image.merge(mode, (*image.convert("RGB").split(), alpha))
+        return super().memory(shrink) + int(math.prod(self._piece)) * Image.getmodebands(self.mode)
