@@ -128,7 +128,7 @@ async def _own_marker(places: Places, outputs: Storage) -> Marker | None:
     out = places.out
     marker = await Marker.read(outputs, out.root, out.show(out.root + MARKER))
     if marker and not {*marker.source_names} & {*places.source_names}:
-        owner = os.path.normpath(out.path / marker.source_names[0])
+        owner = _resolved(out.path / marker.source_names[0])
         raise UsageError(
             f"{out.path} holds the thumbnails of {owner}: choose another --out. "
             f"If that is this source under its old name, delete {MARKER} there"

@@ -12,7 +12,7 @@ _NAMES = ["a b+c.jpg", "100%.png", "a%20b.jpg", "q?.jpg", "#1.jpg", "\u00e9.jpg"
 
 
 class StorageConformance:
-    """Supply two fixtures: `storage`, and `root`, an empty folder in it whose address ends in `/`."""
+    """Supply two fixtures: `storage`, and `root`, the address of an empty folder, ending in `/`."""
 
     async def test_what_was_written_can_be_read(self, storage: Storage, root: str) -> None:
         for data in (b"", b"picture", bytes(range(256)) * 12_000):
