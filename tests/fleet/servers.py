@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -66,18 +67,27 @@ class Process:
             )
         deadline = time.monotonic() + 180
         while self._process.poll() is None and time.monotonic() < deadline:
-            with suppress(
-                OSError, botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError
-            ):
-                self._probe()
+            if self._answers():
                 return
             time.sleep(0.1)
         raise RuntimeError(f"{self._command[0]} did not start:\n{self._log.read_text()[-4000:]}")
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
 
     def kill(self):
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+        while self._answers():  # The listener may be a child that is slower to die.
+            time.sleep(0.01)
+
+    def _answers(self):
+        with suppress(OSError, botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+            self._probe()
+            return True
+        return False
 
     @contextmanager
     def running(self):
@@ -127,6 +137,8 @@ class RabbitMQ(Process):
             "ERL_AFLAGS": "-kernel inet_dist_use_interface {127,0,0,1}",
             # Schedulers that spin while idle take the cores from the code under test.
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
+            # It would look for idle queues every 5 s, and for overdue acks every minute.
+            "ERL_FLAGS": "-rabbit quorum_tick_interval 500 channel_tick_interval 500",
         }
         command = [PREFIX / "bin/rabbitmq-server"]
         super().__init__(command, folder / "rabbitmq.log", environment, _accepts(tls_port))
@@ -170,17 +182,17 @@ def run_seaweedfs(folder):
     ]
     client = aws_client("s3", endpoint)
 
-    def stores_an_object():
-        if not client.list_buckets()["Buckets"]:
-            client.create_bucket(Bucket="probe")
-        client.put_object(Bucket="probe", Key="probe", Body=b"x")
+    def stores_objects():
+        for _ in range(2):  # A new server makes its second bucket wait 15 s for a volume.
+            client.create_bucket(Bucket=(name := f"probe-{uuid.uuid4().hex}"))
+            client.put_object(Bucket=name, Key="probe", Body=b"x")
 
     environment = {
         "HOME": str(folder),
         "AWS_EC2_METADATA_DISABLED": "true",
-        "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",  # A second volume would take 15 s to appear.
+        "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",  # Volumes for each bucket, instead of seven.
     }
-    with Process(command, folder / "weed.log", environment, stores_an_object).running():
+    with Process(command, folder / "weed.log", environment, stores_objects).running():
         yield endpoint
 
 

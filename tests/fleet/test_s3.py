@@ -12,6 +12,7 @@ from tests.fleet.servers import HOST
 from thumbtrio.addresses import Resource, canonical, escape_path
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.tasks import gather
+from thumbtrio.testing.conformance.storage import StorageConformance
 
 AWKWARD_KEYS = ["a b+c.jpg", "100%.png", "a%20b.jpg", "é/日本.jpg", "q?x=1#y&z.jpg", "[a]^|~.jpg"]
 
@@ -24,6 +25,16 @@ async def code_of(call):
     with pytest.raises(ServiceError) as caught:
         await call
     return caught.value.code
+
+
+class TestS3(StorageConformance):
+    @pytest.fixture
+    def storage(self, s3):
+        return s3
+
+    @pytest.fixture
+    def root(self, bucket):
+        return bucket.root + "photos/"
 
 
 async def test_an_address_names_exactly_its_key(bucket, s3):

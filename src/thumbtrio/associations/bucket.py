@@ -9,7 +9,7 @@ A record's name holds its seal, so a scan lists the ledger and reads only what i
 import hashlib
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 import attrs
@@ -74,11 +74,8 @@ class BucketLedger:
         return [None] * len(associations)
 
     async def find_failures(self, source: str) -> Sequence[Failure]:
-        failures = []
-        for value in (await self._read_records(source, failed=True)).values():
-            with suppress(KeyError, ValueError):  # A damaged one is replaced by the next attempt.
-                failures.append(Failure.from_stored(value))
-        return failures
+        records = await self._read_records(source, failed=True)
+        return [Failure.from_stored(value) for value in records.values()]
 
     async def add_failure(self, failure: Failure) -> None:
         await self._store(failure)
@@ -129,10 +126,11 @@ class BucketLedger:
                 break
         else:
             raise ServiceError(Code.ABORTED, f"the records of {source} keep changing")
+        found = [pair for pair in found if pair[0]]  # Deleting a damaged record has it made anew.
         # Workers that raced may have left two records under one key. Everyone keeps the same one.
         found.sort(key=lambda pair: (str(pair[0].get("create_time")), pair[1].digests))
         kept = {entry.key: entry for _, entry in found}
-        await self._delete([entry for entry in entries if kept[entry.key] is not entry])
+        await self._delete([entry for entry in entries if kept.get(entry.key) is not entry])
         return {entry.key: value for value, entry in found}
 
     async def _read(self, entry: _Entry) -> Mapping[str, Any] | None:
@@ -146,7 +144,7 @@ class BucketLedger:
             if error.code is not Code.NOT_FOUND:
                 raise
             return None
-        return value if isinstance(value, dict) else {}
+        return value if isinstance(value, dict) and "filed_under" in value else {}
 
     async def _store(self, record: Association | Failure) -> None:
         source, request, result, _ = record.seal()

@@ -39,7 +39,7 @@ class S3Storage:
     async def write(self, address: str, data: bytes, content_type: str) -> Resource:
         headers = {"Content-Type": content_type}
         reply = await self._call(Request("PUT", _of_object(address), headers=headers, body=data))
-        return Resource(address, reply.etag)
+        return Resource(address, reply.etag, len(data))
 
     async def delete(self, address: str) -> None:
         try:
@@ -54,18 +54,24 @@ class S3Storage:
         bucket, key_prefix = keys.split(prefix)
         query = {"list-type": "2", "encoding-type": "url", "prefix": key_prefix}
         position: dict[str, str] = {}
+
+        def refused_folder(key: str) -> str:
+            end = len(key_prefix)
+            while enters and (end := key.find("/", end) + 1) and keys.has_address(key[:end]):
+                if not enters(keys.address_of(bucket, key[:end])):
+                    return key[:end]
+            return ""
+
         while True:
             reply = await self._call(Request("GET", f"s3://{bucket}/", query | position))
             etags, token = _parse_listing(prefix, reply.body)
-            yield _page(bucket, etags)
+            yield _page(bucket, etags, refused_folder)
             if not token:
                 return
             position = {"continuation-token": token}
-            if enters and etags:
-                # Thumbnails and records below the source outnumber the sources: jump over them.
-                last = next(reversed(etags))
-                if folder := _refused_folder(bucket, last, len(key_prefix), enters):
-                    position = {"start-after": max(folder + _LAST_CHARACTER, last)}
+            # Thumbnails and records below the source outnumber the sources: jump over them.
+            if folder := refused_folder(last := next(reversed(etags), "")):
+                position = {"start-after": max(folder + _LAST_CHARACTER, last)}
 
 
 def _of_object(address: str) -> str:
@@ -93,23 +99,16 @@ def _parse_listing(prefix: str, body: bytes) -> tuple[dict[str, str], str]:
     return {decode(e.findtext(key, "")): e.findtext(etag, "").strip('"') for e in entries}, token
 
 
-def _page(bucket: str, etags: dict[str, str]) -> Page:
+def _page(bucket: str, etags: dict[str, str], refused_folder: Callable[[str], str]) -> Page:
     objects, unreadable = [], {}
     for key, etag in etags.items():
         if key.endswith("/"):  # What a console makes when asked for a folder.
             continue
         if keys.has_address(key):
             objects.append(Resource(keys.address_of(bucket, key), etag))
-        else:
+        elif not refused_folder(key):
             unreadable[keys.address_of(bucket, key)] = keys.NO_ADDRESS
     return Page(objects, unreadable)
-
-
-def _refused_folder(bucket: str, key: str, start: int, enters: Callable[[str], bool]) -> str:
-    while start := key.find("/", start) + 1:
-        if not enters(keys.address_of(bucket, key[:start])):
-            return key[:start]
-    return ""
 
 
 @asynccontextmanager

@@ -1,0 +1,98 @@
+"""A consumer on one queue: messages go from the asyncio thread to Trio, and settlements back."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import trio
+from aiormq.abc import DeliveredMessage
+
+from thumbtrio.brokers.rabbitmq.connection import Channel, Connection
+from thumbtrio.brokers.rabbitmq.sender import check_format
+from thumbtrio.errors import Code, ServiceError
+
+_CONSUMER_TAG = "thumbtrio"
+
+
+class Attachment:
+    """Messages as tags and bodies. The private coroutines run on asyncio."""
+
+    def __init__(self, connection: Connection, channel: Channel, queue: str) -> None:
+        self.channel = channel
+        self.queue = queue
+        self.held: set[int] = set()
+        self._connection = connection
+        self._failure: ServiceError | None = None
+        # The prefetch window is its bound.
+        self._arrive, self._arrivals = trio.open_memory_channel[DeliveredMessage](math.inf)
+
+    async def receive(self) -> tuple[int, bytes]:
+        if not self._failure:  # After a failure, what is waiting here has gone to other consumers.
+            with suppress(trio.EndOfChannel):
+                message = await self._arrivals.receive()
+                check_format(message)
+                return message.delivery_tag or 0, message.body
+        assert self._failure
+        raise ServiceError(self._failure.code, self._failure.message)
+
+    async def settle(self, acks: Sequence[int] = (), nacks: Sequence[int] = ()) -> None:
+        await self._connection.call(self._settle, acks, nacks)
+
+    async def pause(self) -> None:
+        await self._connection.call(self.channel.basic_cancel, _CONSUMER_TAG)
+
+    async def resume(self) -> None:
+        await self._connection.call(self._consume)
+
+    async def _open(self, prefetch: int) -> None:
+        def closed(closing: asyncio.Future[object]) -> None:
+            cause = None if closing.cancelled() else closing.exception()
+            to_trio(self._fail, self._connection.explain(cause))
+
+        def cancelled(_: object) -> None:
+            to_trio(self._fail, ServiceError(Code.NOT_FOUND, f"{self.queue} has been deleted"))
+
+        to_trio = self._connection.bridge.to_trio
+        self.channel.closing.add_done_callback(closed)
+        self.channel.on_consumer_cancel_callbacks.add(cancelled)
+        await self.channel.basic_qos(prefetch_count=prefetch)
+        await self._consume()
+
+    async def _consume(self) -> None:
+        await self.channel.basic_consume(self.queue, self._take, consumer_tag=_CONSUMER_TAG)
+
+    async def _take(self, message: DeliveredMessage) -> None:
+        self.held.add(message.delivery_tag or 0)
+        self._connection.bridge.to_trio(self._hand_over, message)
+
+    def _hand_over(self, message: DeliveredMessage) -> None:
+        if not self._failure:
+            self._arrive.send_nowait(message)
+
+    def _fail(self, error: ServiceError) -> None:
+        self._failure = self._failure or error
+        self._arrive.close()
+
+    async def _settle(self, acks: Sequence[int], nacks: Sequence[int]) -> None:
+        # The broker closes the channel at a tag that it does not know.
+        for tag in acks:
+            if tag in self.held:
+                self.held.remove(tag)
+                await self.channel.basic_ack(tag, wait=False)
+        for tag in nacks:
+            if tag in self.held:
+                self.held.remove(tag)
+                # From RabbitMQ 4.3 on, a reject spends an attempt and a nack does not.
+                await self.channel.basic_reject(tag, requeue=True, wait=False)
+
+
+@asynccontextmanager
+async def attach(connection: Connection, queue: str, prefetch: int) -> AsyncIterator[Attachment]:
+    async with connection.channel() as channel:
+        attachment = Attachment(connection, channel, queue)
+        await connection.call(attachment._open, prefetch)
+        yield attachment
+        # The reply comes once the queue has had every settlement.
+        with suppress(ServiceError):
+            await attachment.pause()
