@@ -221,7 +221,7 @@ async def test_a_back_reference_goes_only_with_its_own_entry(associations, peer)
     await associations.add(stale := entry("t-1"))
     await associations.add(live := entry("t-2"))
     assert await associations.remove([stale]) == [None]
-    assert peer.metadata(THUMB) == {BACK_REFERENCE: live.to_stored()}
+    assert (await associations.back_reference(THUMB)).to_stored() == live.to_stored()
     assert await associations.remove([live, live]) == [None, None]
     assert peer.metadata(THUMB) == peer.metadata(CAT) == {}
 

@@ -58,6 +58,11 @@ class MetadataAssociations:
         keys = sorted(filter(_is_entry_key, stored))
         return [Association.from_stored(address, key, _json(stored[key].value)) for key in keys]
 
+    async def back_reference(self, thumbnail: str) -> Association | None:
+        """The entry last added for a thumbnail's address, without its key."""
+        found = (await self._get(canonical(thumbnail), BACK_REFERENCE)).get(BACK_REFERENCE)
+        return _read_copy(found.value) if found else None
+
     async def add(self, association: Association) -> None:
         target, value = association.target.address, association.to_stored()
         await self._update(target, association.key, value)
@@ -93,7 +98,7 @@ class MetadataAssociations:
             except ServiceError as error:
                 errors[address] = error if error.retryable else None
                 continue
-            copy = _json(found.value) if found else None
+            copy = _read_copy(found.value) if found else None
             if found and any(_is_copy(copy, e) for e in entries if e.thumbnail.address == address):
                 deletions[address] = Deletion(
                     _location(address), BACK_REFERENCE, found.etag or None
@@ -174,12 +179,18 @@ def _json(value: Any) -> object:
     return None
 
 
-def _is_copy(stored: object, entry: Association) -> bool:
-    target = read_resource(stored.get("association_target")) if isinstance(stored, dict) else None
-    if not target:
-        return False
-    copy = Association.from_stored(canonical(target.address), entry.key, stored)
-    return attrs.evolve(copy, create_time=entry.create_time) == entry
+def _read_copy(value: Any) -> Association | None:
+    stored = _json(value)
+    if not isinstance(stored, dict):
+        return None
+    target = read_resource(stored.get("association_target"))
+    return Association.from_stored(canonical(target.address), "", stored)
+
+
+def _is_copy(copy: Association | None, entry: Association) -> bool:
+    return copy is not None and entry == attrs.evolve(
+        copy, key=entry.key, create_time=entry.create_time
+    )
 
 
 def _location(address: str) -> metadata.ResourceLocation:

@@ -1,8 +1,9 @@
 """Calls to one gRPC service, from Trio. Every failure is a ServiceError."""
 
 import asyncio
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self, TypeVar
 
 import attrs
@@ -15,12 +16,13 @@ from thumbtrio.rpc.bridge import Bridge
 from thumbtrio.rpc.endpoints import ChannelSettings, Endpoint, Keepalive
 from thumbtrio.rpc.messages import Method, Request, Response
 from thumbtrio.rpc.stream import Stream, frame
-from thumbtrio.rpc.transport import ClientLink, Connection
+from thumbtrio.rpc.transport import ClientLink, Connection, NotBegun
 
 T = TypeVar("T")
 TraceHeaders = Callable[[], Mapping[str, str]]
 
 MAX_RESPONSE_BYTES = 64 * 2**20
+_PAUSES_WHEN_REFUSED = (0, 0.01, 0.05, 0.25)
 
 
 class ClientStream(Stream[Response, Request]):
@@ -66,7 +68,7 @@ class ClientStream(Stream[Response, Request]):
 
     def on_end(self, error: ServiceError | None) -> None:
         if error and self._token:  # Some servers quote the token that they refuse.
-            error = ServiceError(error.code, error.message.replace(self._token, "<token>"))
+            error = type(error)(error.code, error.message.replace(self._token, "<token>"))
         super().on_end(error)
 
 
@@ -79,20 +81,21 @@ class _Dialler:
         self.bridge, self.endpoint = bridge, endpoint
         self._connect_timeout, self._keepalive = settings.connect_timeout, keepalive
         self.current: Connection | None = None
+        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._attempt: asyncio.Task[Connection] | None = None
         self._tls = settings.tls_context() if endpoint.tls else None
         if self._tls:
             self._tls.set_alpn_protocols(["h2"])
 
     async def connection(self) -> Connection:
-        if self.current and not self.current.lost.is_set():
+        if self.current and not self.current.retired:
             return self.current
         return await self.bridge.run(self._join_attempt)
 
     # The rest runs on the bridge's thread.
 
     async def _join_attempt(self) -> Connection:
-        if self.current and not self.current.lost.is_set():
+        if self.current and not self.current.retired:
             return self.current
         if not self._attempt or self._attempt.done():
             self._attempt = asyncio.create_task(self._dial())
@@ -112,14 +115,15 @@ class _Dialler:
             reason = f"cannot connect to {self.endpoint}: {str(error) or type(error).__name__}"
             raise ServiceError(Code.UNAVAILABLE, reason) from None
         self.current = connection
+        self._connections.add(connection)
         return connection
 
     async def hang_up(self) -> None:
         if self._attempt:
             self._attempt.cancel()
             await asyncio.wait([self._attempt])
-        if self.current:
-            self.current.drop()
+        for connection in self._connections:
+            connection.drop()
 
 
 @attrs.frozen
@@ -137,8 +141,8 @@ class Channel:
         return attrs.evolve(self, **changes)
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        """A unary call, made once more if the token was rejected and could be refreshed."""
-        return await self.refreshing(lambda: self.call_once(method, request))
+        """A unary call under the timeout, made `persistently`."""
+        return await self.persistently(lambda: self.call_once(method, request))
 
     async def call_once(self, method: Method[Request, Response], request: Request) -> Response:
         with self.deadline(), await self._open(method, request, end=True, timed=True) as stream:
@@ -157,9 +161,14 @@ class Channel:
                 async with self.stream(method, request, end=True, timed=True) as stream:
                     return [response async for response in stream]
 
-        return await self.refreshing(attempt)
+        return await self.persistently(attempt)
 
-    async def refreshing(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def persistently(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Make a call, and again if the server never began it or wants a fresher token."""
+        for pause in _PAUSES_WHEN_REFUSED:
+            with suppress(NotBegun):
+                return await with_one_refresh(self.credentials, call)
+            await trio.sleep(pause)
         return await with_one_refresh(self.credentials, call)
 
     @asynccontextmanager
@@ -189,6 +198,7 @@ class Channel:
         if scope.cancelled_caught:
             if connection and connection.reads == reads:
                 # Not a byte in all that time: the path is dead, and TCP takes minutes to notice.
+                connection.retired = True
                 dialler.bridge.to_asyncio(connection.drop, "The server stopped answering")
             reason = f"{dialler.endpoint} did not answer within {self.timeout:g}s"
             raise ServiceError(Code.DEADLINE_EXCEEDED, reason)

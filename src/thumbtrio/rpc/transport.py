@@ -19,6 +19,7 @@ from grpclib.metadata import decode_grpc_message, encode_grpc_message
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
+from h2.events import ConnectionTerminated, StreamReset
 from h2.exceptions import H2Error, NoAvailableStreamIDError
 from h2.settings import SettingCodes, Settings
 
@@ -41,6 +42,10 @@ _SETTINGS = {
 _RESPONSE_HEADERS = [(":status", "200"), ("content-type", "application/grpc")]
 _CODES = {str(code.value): code for code in Code}
 _MAX_STATUS_MESSAGE = 2000  # once escaped; clients refuse trailers of 8 KiB
+
+
+class NotBegun(ServiceError):
+    """The server did nothing for this call, so it is safe to make it again."""
 
 
 class Listener(Protocol):
@@ -163,9 +168,9 @@ class ClientLink(Link):
             try:
                 self.release = await self.send_request(self._request_headers, _processor=processor)
             except NoAvailableStreamIDError:
-                self._owner.drop("Connection worn out")
-            if self._owner.lost.is_set():
-                self.__terminated__("Connection lost")
+                self._owner.retired = True
+            if self._owner.retired:
+                self.__terminated__("Connection lost", NotBegun)
                 return
         while self._outbox:
             if data := self._take_outbox():
@@ -183,8 +188,10 @@ class ClientLink(Link):
     def eof(self) -> None:
         self._finish(_status_error(dict([*(self.headers or ()), *(self.trailers or ())])))
 
-    def __terminated__(self, reason: str) -> None:
-        super().__terminated__(f"{dict(self._request_headers)[':authority']}: {reason}")
+    def __terminated__(self, reason: str, kind: type[ServiceError] = ServiceError) -> None:
+        self._finish(
+            kind(Code.UNAVAILABLE, f"{dict(self._request_headers)[':authority']}: {reason}")
+        )
 
 
 class ServerLink(Link):
@@ -269,6 +276,7 @@ class Connection(protocol.H2Protocol, protocol.AbstractHandler):
         self.bridge = bridge
         self.lost = asyncio.Event()
         self.made = False
+        self.retired = False  # It finishes the calls that it has, and begins no more.
         self.reads = 0
         self._tcp_idle = math.ceil(keepalive.tcp_idle)
         self._on_request = on_request
@@ -300,7 +308,7 @@ class Connection(protocol.H2Protocol, protocol.AbstractHandler):
                 set_option(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, self._tcp_idle)
         self._corked = _CorkedTransport(cast(asyncio.Transport, transport), self.bridge.loop)
         self.transport = cast(asyncio.Transport, self._corked)
-        self.h2 = H2Connection(self.h2_config)
+        self.h2 = _H2(self.h2_config)
         self.h2.local_settings = Settings(self.h2_config.client_side, _SETTINGS)
         self.h2.max_inbound_frame_size = self.h2.local_settings.max_frame_size
         self.h2.initiate_connection()
@@ -348,6 +356,7 @@ class Connection(protocol.H2Protocol, protocol.AbstractHandler):
         pass
 
     def close(self) -> None:
+        self.retired = True
         for event in self.lost, self._pong, self.connection.write_ready:
             event.set()
 
@@ -365,7 +374,35 @@ class _Peer(protocol.Connection):
         self._owner._pong.set()
 
 
+class _H2(H2Connection):
+    def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[Any]]:
+        """h2 refuses every frame after a GOAWAY, though a polite one lets calls finish."""
+        event = ConnectionTerminated()
+        event.error_code, event.last_stream_id = frame.error_code, frame.last_stream_id
+        event.additional_data = frame.additional_data
+        return [], [event]
+
+
 class _Processor(protocol.EventsProcessor):
+    handler: Connection
+
+    def process_connection_terminated(self, event: ConnectionTerminated) -> None:
+        if event.error_code:
+            detail = (event.additional_data or b"")[:100].decode(errors="replace")
+            self.close(f"Received GOAWAY with error {event.error_code} {detail}")
+        elif self.handler.h2_config.client_side:
+            self.handler.retired = True
+            for stream_id, stream in list(self.streams.items()):
+                if stream_id > (event.last_stream_id or 0):
+                    cast(ClientLink, stream).__terminated__("The server is going away", NotBegun)
+
+    def process_stream_reset(self, event: StreamReset) -> None:
+        stream = self.streams.get(event.stream_id)
+        if isinstance(stream, ClientLink) and event.error_code == ErrorCodes.REFUSED_STREAM:
+            stream.__terminated__("The server is too busy", NotBegun)
+        else:
+            super().process_stream_reset(event)
+
     def process(self, event: Any) -> None:
         with suppress(NotImplementedError):  # HTTP/2 says to ignore frames of unknown types
             super().process(event)

@@ -73,7 +73,10 @@ class NotificationBroker:
     async def delete_queue(self, queue_id: str) -> None:
         await self.consumer.call(api.DELETE_QUEUE, api.consumer.DeleteDurableQueueRequest(queue_id))
 
-    def consume(self, queue_id: str) -> AbstractAsyncContextManager[DeliveryStream]:
+    def consume(
+        self, queue_id: str, *, prefetch: int | None = None
+    ) -> AbstractAsyncContextManager[DeliveryStream]:
+        """The service decides the prefetch."""
         return open_deliveries(self.consumer, queue_id)
 
     def dead_letters(self) -> AbstractAsyncContextManager[DeadLetterStream]:

@@ -50,7 +50,7 @@ class OmniverseStorage:
 
     async def read(self, version: Resource, max_bytes: int) -> bytes:
         try:
-            return await self._channel.refreshing(
+            return await self._channel.persistently(
                 lambda: self._transfers.read(version.identity, max_bytes)
             )
         except ServiceError as error:
@@ -60,7 +60,7 @@ class OmniverseStorage:
 
     async def write(self, address: str, data: bytes, content_type: str) -> Resource:
         """The API has no place for a content type."""
-        identity = await self._channel.refreshing(lambda: self._transfers.write(address, data))
+        identity = await self._channel.persistently(lambda: self._transfers.write(address, data))
         return Resource(address, identity, len(data))
 
     async def delete(self, address: str) -> None:
@@ -100,7 +100,7 @@ class OmniverseStorage:
                 stream = await streams.enter_async_context(opening)
                 return stream, await self._next_page(stream)
 
-            stream, reply = await self._channel.refreshing(begin)
+            stream, reply = await self._channel.persistently(begin)
             while reply is not None:
                 yield reply
                 reply = await self._next_page(stream)
