@@ -156,13 +156,14 @@ async def test_the_flush_has_two_seconds(script, autojump_clock):
     assert script.returned_at == 3
 
 
-async def test_cancellation_still_flushes(script, autojump_clock):
+async def test_cancellation_still_flushes(script, autojump_clock, caplog):
     async with trio.open_nursery() as script.nursery:
         await script.start()
         script.stream.deliver("retry", "done 999")
         await trio.sleep(1)
         script.nursery.cancel_scope.cancel()
     assert (script.stream.acks, script.stream.nacks) == ({}, {1: 1})
+    assert "[RECONNECT]" not in caplog.text
 
 
 async def test_work_of_an_ended_session_is_never_settled_on_the_next(script, autojump_clock):

@@ -3,7 +3,7 @@ import pytest
 import trio
 
 from tests.pipeline.conftest import CAT, LARGE, LAYOUT, ROOT, SMALL
-from thumbtrio import Code, Limits, Outcome
+from thumbtrio import Code, Delivery, Limits, Outcome
 from thumbtrio.pipeline.layout import Territory
 from thumbtrio.pipeline.observer import Result, Stage
 from thumbtrio.pipeline.template import address_md5
@@ -81,6 +81,19 @@ async def test_a_bad_file_loses_its_old_thumbnails_and_is_named_once(rig, autoju
     assert caplog.messages == [f"No thumbnail for {CAT}: the picture is corrupt"]
     await rig.work(*rig.upload(b"mended"))
     assert await rig.ledger.find_failures(CAT) == []
+
+
+async def test_an_entry_that_appears_during_a_slow_look_is_cleared_too(rig, autojump_clock):
+    events, slow_worker = rig.upload(), rig.worker
+    rig.faults.delay("stat", 10)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(slow_worker.handle, Delivery(1, events))
+        await trio.sleep(1)
+        rig.faults.heal()
+        rig.use_worker(Territory([ROOT]))
+        await rig.work(*events)
+        rig.upload(b"corrupt")
+    assert (list(rig.storage.objects), await rig.ledger.find(CAT)) == ([CAT], [])
 
 
 async def test_raising_a_limit_gives_a_refused_file_another_chance(rig, autojump_clock):

@@ -91,6 +91,7 @@ class Session:
                 self._end = self._end or SessionEnd.from_error(error)
             finally:
                 self._connected_at = None
+        await trio.lowlevel.checkpoint_if_cancelled()  # The flush's shield may have hidden one.
         return self._end or SessionEnd(Reason.INTERRUPTED, "timed out while connecting")
 
     async def _consume(self, stream: DeliveryStream) -> None:

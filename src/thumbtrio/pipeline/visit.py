@@ -55,8 +55,12 @@ class Errand:
     result: Result = Result.UNCHANGED
     trouble: Trouble | None = None
     written: Association | None = None
+    cleared: bool = False
     done_for: str | None = None  # The source identity ("" if gone) that has had our work.
     finished: bool = False
+
+    def start_over(self) -> None:
+        self.trouble, self.written, self.cleared, self.done_for = None, None, False, None
 
 
 @attrs.frozen(kw_only=True)
@@ -82,8 +86,8 @@ class Visit:
         self._failures: Sequence[Failure] = ()
         self._changed = False
 
-    async def run(self) -> None:
-        """Marks as finished each errand that was there when the last look began."""
+    async def run(self) -> list[Errand]:
+        """Returns the errands that it finished: those that were there when the last look began."""
         for _ in range(MAX_LOOKS):
             covered, self._changed = self._open_errands(), False
             with _attributing(covered, Stage.DOWNLOAD):
@@ -95,6 +99,7 @@ class Visit:
                 errand.trouble = Trouble(Stage.DOWNLOAD, "it keeps changing", retryable=True)
         for errand in covered:
             errand.finished = True
+        return covered
 
     def _open_errands(self) -> list[Errand]:
         return [errand for errand in self._errands if not errand.finished]
@@ -111,11 +116,13 @@ class Visit:
         for errand in errands:
             with _attributing([errand], Stage.UPLOAD):
                 if errand.done_for != state:
-                    errand.trouble = errand.written = errand.done_for = None
+                    errand.start_over()
                     if await self._needs_rendering(errand, source):
                         to_render.append(errand)
                 elif errand.written:
                     await self._check_thumbnail(errand)
+                elif errand.cleared and self._entries_of(errand):
+                    await self._clear(errand)
         if source and to_render:
             await self._generate(source, to_render)
 
@@ -209,12 +216,12 @@ class Visit:
         return thumbnail
 
     async def _clear(self, errand: Errand) -> None:
-        entries = self._entries_of(errand)
+        errand.cleared = True
         if errand.owned and await self._stores.outputs.stat(errand.destination):
             self._changed = True
             await self._stores.outputs.delete(errand.destination)
             errand.result = Result.REMOVED
-        await self._disassociate(entries)
+        await self._disassociate(self._entries_of(errand))
 
     async def _disassociate(self, entries: Sequence[Association]) -> None:
         if entries:

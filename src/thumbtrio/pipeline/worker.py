@@ -95,8 +95,6 @@ class Worker:
         began = trio.current_time()
         errands = [self._errand(job) for job in jobs]
         await self._visit(address, errands)
-        for trouble in dict.fromkeys(errand.trouble for errand in errands if errand.trouble):
-            _log(address, trouble)
         seconds = trio.current_time() - began
         for job, errand in zip(jobs, errands, strict=True):
             report = Report(address, errand.result, seconds=seconds, destination=job.destination)
@@ -117,7 +115,9 @@ class Worker:
         try:
             async with turnstile.turn:
                 if not all(errand.finished for errand in errands):
-                    await Visit(self._workshop, address, turnstile.errands).run()
+                    finished = await Visit(self._workshop, address, turnstile.errands).run()
+                    for trouble in dict.fromkeys(e.trouble for e in finished if e.trouble):
+                        _log(address, trouble)
         finally:
             for errand in errands:
                 turnstile.errands.remove(errand)
