@@ -4,8 +4,10 @@ import queue
 import threading
 from contextlib import asynccontextmanager
 
+import hypercorn.trio
 import pytest
 import trio
+from starlette.responses import HTMLResponse
 
 from tests.peers import wire
 from tests.peers.base import GrpcPeer, Refusal
@@ -224,6 +226,20 @@ async def test_tls_checks_the_authority_and_the_name(connect, certificates):
             with raises(Code.UNAVAILABLE):
                 await channel.call(*CREATE)
         assert not peer.calls
+
+
+@pytest.mark.parametrize(("status", "code"), [(503, Code.UNAVAILABLE), (401, Code.UNAUTHENTICATED)])
+async def test_a_proxys_error_page_becomes_a_status(channels, nursery, status, code):
+    async def error_page(scope, receive, send):
+        if scope["type"] == "http":
+            while (await receive()).get("more_body"):
+                pass
+            await HTMLResponse("<h1>No upstream</h1>", status)(scope, receive, send)
+
+    config = hypercorn.Config.from_mapping(bind=["127.0.0.1:0"], graceful_timeout=0)
+    [url] = await nursery.start(hypercorn.trio.serve, error_page, config)
+    with raises(code, f"HTTP status {status}"):
+        await channels.to(endpoint(url)).call(*CREATE)
 
 
 async def test_calls_beyond_the_servers_limit_wait_their_turn(channels):

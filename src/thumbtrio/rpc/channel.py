@@ -13,10 +13,11 @@ from grpclib.metadata import encode_timeout
 from thumbtrio.credentials import ANONYMOUS, Credentials, with_one_refresh
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.rpc.connection import Connection
 from thumbtrio.rpc.endpoints import ChannelSettings, Endpoint, Keepalive
+from thumbtrio.rpc.link import ClientLink, NotBegun
 from thumbtrio.rpc.messages import Method, Request, Response
 from thumbtrio.rpc.stream import Stream, frame
-from thumbtrio.rpc.transport import ClientLink, Connection, NotBegun
 
 T = TypeVar("T")
 TraceHeaders = Callable[[], Mapping[str, str]]

@@ -12,9 +12,9 @@ import trio
 
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.rpc.link import Link
 from thumbtrio.rpc.messages import Method, Request, Response
 from thumbtrio.rpc.stream import Stream
-from thumbtrio.rpc.transport import Link
 
 MAX_REQUEST_BYTES = 4 * 2**20
 _LAST_WORDS_SECONDS = 1

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.rpc.bridge import Bridge
-from thumbtrio.rpc.transport import Link
+from thumbtrio.rpc.link import Link
 
 Received = TypeVar("Received")
 Sent = TypeVar("Sent")
@@ -26,6 +27,30 @@ def frame(message: Any) -> bytes:
     return _PREFIX.pack(0, len(payload)) + payload
 
 
+class _Inbox:
+    """Bytes in the pieces that they came in, so that a large message is copied only once."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._pieces: deque[memoryview] = deque()
+
+    def put(self, data: bytes) -> None:
+        if data:
+            self._pieces.append(memoryview(data))
+            self.size += len(data)
+
+    def take(self, size: int) -> bytes:
+        self.size -= size
+        taken = []
+        while size:
+            piece = self._pieces.popleft()
+            if len(piece) > size:
+                self._pieces.appendleft(piece[size:])
+            taken.append(piece[:size])
+            size -= len(taken[-1])
+        return b"".join(taken)
+
+
 class Stream(Generic[Received, Sent]):
     """One task may receive while others send. Cancelling either loses nothing."""
 
@@ -38,7 +63,8 @@ class Stream(Generic[Received, Sent]):
         self._link = link
         self._parse = parse
         self._max_bytes = max_bytes
-        self._inbox = bytearray()
+        self._inbox = _Inbox()
+        self._prefix: tuple[int, int] | None = None  # of a message that has not all arrived
         self._arrival = trio.lowlevel.ParkingLot()
         self._uncredited = 0
         self._unflushed = 0
@@ -81,7 +107,7 @@ class Stream(Generic[Received, Sent]):
         self._unflushed = max(0, self._unflushed - flushing)
 
     def on_data(self, data: bytes) -> None:
-        self._inbox += data
+        self._inbox.put(data)
         self._uncredited += len(data)
         self._arrival.unpark_all()
 
@@ -92,7 +118,7 @@ class Stream(Generic[Received, Sent]):
     async def _wait_data(self) -> None:
         if self._error:
             raise self._error
-        if self._ended and self._inbox:
+        if self._ended and (self._inbox.size or self._prefix):
             raise ServiceError(self._unreadable, "the stream ended in the middle of a message")
         if self._ended:
             raise trio.EndOfChannel
@@ -102,15 +128,15 @@ class Stream(Generic[Received, Sent]):
         await self._arrival.park()
 
     def _take_payload(self) -> bytes | None:
-        if len(self._inbox) < _PREFIX.size:
-            return None
-        compressed, size = _PREFIX.unpack_from(self._inbox)
+        if self._prefix is None:
+            if self._inbox.size < _PREFIX.size:
+                return None
+            self._prefix = _PREFIX.unpack(self._inbox.take(_PREFIX.size))
+        compressed, size = self._prefix
         self._check_size(size)
-        end = _PREFIX.size + size
-        if len(self._inbox) < end:
+        if self._inbox.size < size:
             return None
-        payload = bytes(memoryview(self._inbox)[_PREFIX.size : end])
-        del self._inbox[:end]
+        payload, self._prefix = self._inbox.take(size), None
         return self._decompress(payload) if compressed else payload
 
     def _decompress(self, payload: bytes) -> bytes:

@@ -4,6 +4,7 @@ The URL is a credential, so no error or log shows it. It gets only the headers t
 and never our token.
 """
 
+import io
 import logging
 import ssl
 from collections.abc import Iterator
@@ -25,8 +26,9 @@ def http_client(tls: ssl.SSLContext) -> httpx.AsyncClient:
     return httpx.AsyncClient(verify=tls, timeout=None, headers={"accept-encoding": "identity"})
 
 
-async def download(http: httpx.AsyncClient, redirect: Any, max_bytes: int) -> bytes:
-    chunks, size = [], 0
+async def download(
+    http: httpx.AsyncClient, redirect: Any, into: io.BytesIO, max_bytes: int
+) -> None:
     with _concealing("download"):
         url, headers = redirect.redirect_target_url, _headers(redirect)
         async with http.stream("GET", url, headers=headers) as response:
@@ -34,10 +36,9 @@ async def download(http: httpx.AsyncClient, redirect: Any, max_bytes: int) -> by
                 raise ServiceError(Code.NOT_FOUND, "that version is gone")
             _check(response, "download")
             async for chunk in response.aiter_raw():
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > max_bytes:
+                into.write(chunk)
+                if into.tell() > max_bytes:
                     raise too_large(max_bytes)
-    return b"".join(chunks)
 
 
 async def upload(

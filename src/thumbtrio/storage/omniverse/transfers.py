@@ -1,5 +1,6 @@
 """Reads and writes. We ask for the bytes in the stream, and follow whatever storage decides."""
 
+import io
 import math
 from contextlib import suppress
 
@@ -19,6 +20,7 @@ _CHUNK_BYTES = 2**20
 _PART_BYTES = 8 * 2**20
 _ABORT_SECONDS = 2
 
+_ReadRequest = runtime(objects.ReadRequest)
 _WriteRequest = runtime(objects.WriteRequest)
 
 
@@ -31,23 +33,23 @@ class Transfers:
 
     async def read(self, identity: str, max_bytes: int) -> bytes:
         channel, body = self.channel, objects.DownloadPreference.BODY
-        request = objects.ReadRequest(objects.ResourceIdentity(identity), body)
-        chunks, size, declared = [], 0, None
+        request = _ReadRequest(
+            resource_identity={"encoded_identity": identity}, download_preference=body
+        )
+        content, declared = io.BytesIO(), None
         with channel.deadline():
             async with channel.stream(api.READ, request, end=True, timed=True) as stream:
                 async for reply in stream:
                     if reply.metadata.HasField("data_object_size"):
                         declared = reply.metadata.data_object_size
-                    chunk = reply.chunk.chunk
                     if reply.HasField("redirect"):
-                        chunk = await redirects.download(self._http, reply.redirect, max_bytes)
-                    chunks.append(chunk)
-                    size += len(chunk)
-                    if max(size, declared or 0) > max_bytes:
+                        await redirects.download(self._http, reply.redirect, content, max_bytes)
+                    content.write(reply.chunk.chunk)
+                    if max(content.tell(), declared or 0) > max_bytes:
                         raise too_large(max_bytes)
-        if declared not in (None, size):
+        if declared not in (None, size := content.tell()):
             raise ServiceError(Code.DATA_LOSS, f"storage sent {size:,} of {declared:,} bytes")
-        return b"".join(chunks)
+        return content.getvalue()
 
     async def write(self, address: str, data: bytes) -> str:
         """Returns the identity of the version written."""
