@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager
 import hypercorn.trio
 import pytest
 import trio
+from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
+from starlette.routing import Route
 
 from tests.peers import wire
 from tests.peers.base import GrpcPeer, Refusal
@@ -230,14 +232,13 @@ async def test_tls_checks_the_authority_and_the_name(connect, certificates):
 
 @pytest.mark.parametrize(("status", "code"), [(503, Code.UNAVAILABLE), (401, Code.UNAUTHENTICATED)])
 async def test_a_proxys_error_page_becomes_a_status(channels, nursery, status, code):
-    async def error_page(scope, receive, send):
-        if scope["type"] == "http":
-            while (await receive()).get("more_body"):
-                pass
-            await HTMLResponse("<h1>No upstream</h1>", status)(scope, receive, send)
+    async def error_page(request):
+        await request.body()
+        return HTMLResponse("<h1>No upstream</h1>", status)
 
+    proxy = Starlette(routes=[Route(api.CREATE_QUEUE.path, error_page, methods=["POST"])])
     config = hypercorn.Config.from_mapping(bind=["127.0.0.1:0"], graceful_timeout=0)
-    [url] = await nursery.start(hypercorn.trio.serve, error_page, config)
+    [url] = await nursery.start(hypercorn.trio.serve, proxy, config)
     with raises(code, f"HTTP status {status}"):
         await channels.to(endpoint(url)).call(*CREATE)
 
