@@ -66,12 +66,10 @@ class Metrics(Observer):
 
     def collect(self) -> Iterator[Metric]:
         for consumer in self._monitor.consumers:
-            if "-worker-" in consumer.queue_id:
-                role, own = "worker", (self._outcomes, self._failures, self._orphans)
-                yield from self._durations.collect()
-            else:
-                role, own = "orchestrator", (self._sweeps,)
-            yield from (family for counter in own for family in counter.collect())
+            role = "worker" if "-worker-" in consumer.queue_id else "orchestrator"
+            of_worker = [self._outcomes, self._failures, self._durations, self._orphans]
+            for metric in of_worker if role == "worker" else [self._sweeps]:
+                yield from metric.collect()
             yield from _consumer_metrics(f"thumbnail_{role}_", consumer.statistics())
 
 

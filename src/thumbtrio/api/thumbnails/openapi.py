@@ -1,0 +1,223 @@
+"""The OpenAPI document. Request schemas come from the models that validate the requests."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+from pydantic.json_schema import models_json_schema
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from thumbtrio import __version__
+from thumbtrio.api.thumbnails.requests import (
+    MAX_ITEMS,
+    NOT_BLANK,
+    AssociateRequest,
+    CreateRequest,
+    DisassociateRequest,
+    ListRequest,
+    Model,
+)
+from thumbtrio.api.thumbnails.service import LOSSY
+
+Schema = dict[str, Any]
+
+THUMBNAILS, ASSOCIATIONS = "/v1alpha/thumbnails", "/v1alpha/associations"
+DOCUMENT = "/api-docs/openapi.json"
+
+_REF = "#/components/schemas/{model}"
+_TEXT = {"type": "string"}
+_ERRORS = {
+    400: "The request is invalid.",
+    401: "The token is missing or was not accepted.",
+    403: "Storage denies the caller, or the service does not cover the address.",
+    404: "There is no such source.",
+    408: "The request took too long.",
+    413: "The body is over 2 MiB.",
+    415: "The body is not JSON.",
+    500: "Storage did not take the association.",
+    502: "Storage or the queue failed.",
+}
+# Relative links, so that the page works below a proxy's path too.
+_PAGE = f"""<!doctype html>
+<meta charset="utf-8"><title>Thumbnail API</title>
+<link rel="stylesheet" href="swagger-ui/swagger-ui.css">
+<div id="ui"></div>
+<script src="swagger-ui/swagger-ui-bundle.js"></script>
+<script>SwaggerUIBundle({{url: ".{DOCUMENT}", dom_id: "#ui"}})</script>
+"""
+
+
+def documentation_routes(defaults: Mapping[str, Any]) -> list[BaseRoute]:
+    async def describe(_: Request) -> Response:
+        return Response(document, media_type="application/json")
+
+    async def page(_: Request) -> Response:
+        return HTMLResponse(_PAGE)
+
+    async def back_to_page(_: Request) -> Response:
+        return Response(status_code=307, headers={"location": "../swagger-ui"})
+
+    document = orjson.dumps(openapi(defaults))
+    return [
+        Route(DOCUMENT, describe),
+        Route("/swagger-ui", page),
+        Route("/swagger-ui/", back_to_page),
+        Mount("/swagger-ui", StaticFiles(packages=[("swagger_ui", "static")])),
+    ]
+
+
+def openapi(defaults: Mapping[str, Any]) -> Schema:
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Thumbnail API", "version": f"v1alpha (thumbtrio {__version__})"},
+        "paths": _paths(),
+        "components": {
+            "schemas": _request_schemas(defaults) | _reply_schemas(),
+            "securitySchemes": {"bearer_auth": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _paths() -> Schema:
+    create = _operation(
+        "createThumbnails",
+        "Queue thumbnails of a file.",
+        {202: _reply("At least one is queued.", "CreateReply")},
+        (403, 404, 413, 415, 502),
+    )
+    find = _operation(
+        "getThumbnails",
+        "List the thumbnails of a file or a folder.",
+        {200: _reply("The first 1000, by thumbnail address.", "ListReply")},
+        (403, 502),
+    )
+    associate = _operation(
+        "associateThumbnail",
+        "Record a picture as a thumbnail of a file or a folder.",
+        {204: {"description": "It is stored."}},
+        (413, 415, 500),
+    )
+    disassociate = _operation(
+        "disassociateThumbnail",
+        "Remove one association. The picture stays.",
+        {
+            200: _reply("It is removed, or there was none.", "DisassociateReply"),
+            502: _reply("Storage failed.", "DisassociateReply"),
+        },
+        (),
+    )
+    healthy = {"200": _reply("All is well.", "Health")}
+    unhealthy = {"503": _reply("The service is stopping.", "Health")}
+    return {
+        THUMBNAILS: {"post": create | _body(CreateRequest), "get": find | _query(ListRequest)},
+        ASSOCIATIONS: {
+            "post": associate | _body(AssociateRequest),
+            "delete": disassociate | _query(DisassociateRequest),
+        },
+        "/health": {"get": {"operationId": "healthCheck", "responses": healthy | unhealthy}},
+        "/health/live": {"get": {"operationId": "liveHealthCheck", "responses": healthy}},
+    }
+
+
+def _operation(
+    name: str, summary: str, replies: Mapping[int, Schema], errors: tuple[int, ...]
+) -> Schema:
+    refusals = {status: _reply(_ERRORS[status], "Error") for status in (400, 401, 408, *errors)}
+    return {
+        "operationId": name,
+        "summary": summary,
+        "security": [{"bearer_auth": []}],
+        "responses": {
+            str(status): reply for status, reply in sorted({**refusals, **replies}.items())
+        },
+    }
+
+
+def _body(model: type[Model]) -> Schema:
+    return {"requestBody": {"required": True, "content": _content(model.__name__)}}
+
+
+def _query(model: type[Model]) -> Schema:
+    schema = model.model_json_schema()
+    parameters = [
+        {"name": name, "in": "query", "required": name in schema["required"], "schema": field}
+        for name, field in schema["properties"].items()
+    ]
+    return {"parameters": parameters}
+
+
+def _request_schemas(defaults: Mapping[str, Any]) -> Schema:
+    """The models' own schemas, and the rules that span several fields."""
+    _, generated = models_json_schema(
+        [(CreateRequest, "validation"), (AssociateRequest, "validation")], ref_template=_REF
+    )
+    schemas: Schema = generated["$defs"]
+    # Clients look for the bound on the list, and not inside an anyOf.
+    listed, _ = schemas["CreateRequest"]["properties"]["specifications"]["anyOf"]
+    schemas["CreateRequest"]["properties"]["specifications"] = listed | {"type": ["array", "null"]}
+
+    is_lossy = _with(encoding_format={"enum": LOSSY})
+    if defaults["encoding_format"] in LOSSY:
+        del is_lossy["required"]
+    quality = {"if": is_lossy, "then": {"properties": {"quality": {"minimum": 1, "maximum": 100}}}}
+    schemas["WantedImage"] |= quality
+    schemas["ImageSpecification"] |= quality
+
+    identified = _with(resource_identity={**_TEXT, "pattern": NOT_BLANK})
+    schemas["AssociateRequest"] |= {
+        "if": _with(target_type={"const": "FOLDER"}),
+        "then": _with(thumbnail=identified, association_target={"not": identified}),
+        "else": _with(thumbnail=identified, association_target=identified),
+    }
+    return schemas
+
+
+def _reply_schemas() -> Schema:
+    resource, wanted = _ref("Resource"), _ref("Wanted")
+    entry = _object(
+        target_type={"enum": ["FILE", "FOLDER"]},
+        association_target=resource,
+        thumbnail=resource,
+        optional={"specification": {"type": "object"}, "create_time": _TEXT},
+    )
+    return {
+        "Resource": _object(resource_address=_TEXT, optional={"resource_identity": _TEXT}),
+        "CreateReply": _object(
+            succeeded=_list(_object(specification=wanted, thumbnail=resource)),
+            failed=_list(_object(specification=wanted, error_message=_TEXT)),
+        ),
+        "ListReply": _object(thumbnails=_list(entry)),
+        "DisassociateReply": _object(
+            succeeded=_list(resource),
+            failed=_list(_object(resource_address=_TEXT, resource_identity=_TEXT, error=_TEXT)),
+        ),
+        "Health": _object(status={"enum": ["OK", "GRPC_UNAVAILABLE"]}),
+        "Error": _object(source=_TEXT, error_message={**_TEXT, "maxLength": 4096}),
+    }
+
+
+def _with(**properties: object) -> Schema:
+    return {"properties": properties, "required": list(properties)}
+
+
+def _object(optional: Mapping[str, object] | None = None, **required: object) -> Schema:
+    return {"type": "object", **_with(**required), "properties": {**required, **(optional or {})}}
+
+
+def _list(items: Schema) -> Schema:
+    return {"type": "array", "items": items, "maxItems": MAX_ITEMS}
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": _REF.format(model=name)}
+
+
+def _content(name: str) -> Schema:
+    return {"application/json": {"schema": _ref(name)}}
+
+
+def _reply(description: str, name: str) -> Schema:
+    return {"description": description, "content": _content(name)}

@@ -1,0 +1,19 @@
+"""`serve`, and its health check."""
+
+from collections.abc import Sequence
+
+import click
+
+from thumbtrio.cli.omniverse.front import Front
+from thumbtrio.cli.omniverse.probe import PROBE_FLAG, RestPort, probe_command
+
+
+def _choose(args: Sequence[str]) -> click.Command:
+    if PROBE_FLAG in args:
+        return probe_command(RestPort)
+    from thumbtrio.cli.omniverse.orchestrator import command
+
+    return command
+
+
+serve = Front("serve", _choose)
