@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from thumbtrio.brokers import DeadLetterStream, DeliveryStream, EnsuredQueue, MeteredBroker
+from thumbtrio.brokers.bodies import decode, encode
 from thumbtrio.brokers.policy import DEFAULT_POLICY, QueuePolicy
 from thumbtrio.brokers.rabbitmq import roll_call
 from thumbtrio.brokers.rabbitmq.attachment import Attachment, attach
@@ -16,7 +17,6 @@ from thumbtrio.brokers.rabbitmq.topology import (
     binding_key,
     routing_keys,
 )
-from thumbtrio.brokers.sqlite.schema import decode, encode
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Delivery, Event, utc_now
 from thumbtrio.filters import Binding, FilterGroup, bindings

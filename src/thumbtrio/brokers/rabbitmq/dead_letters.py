@@ -7,10 +7,10 @@ import trio
 from aiormq.exceptions import DeliveryError, PublishError
 
 from thumbtrio.brokers import Action, ActionOutcome, DeadLetter, DeathReason
+from thumbtrio.brokers.bodies import decode
 from thumbtrio.brokers.rabbitmq.connection import Channel, Connection
 from thumbtrio.brokers.rabbitmq.sender import check_format, persistent
 from thumbtrio.brokers.rabbitmq.topology import Topology
-from thumbtrio.brokers.sqlite.schema import decode
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import utc_now
 

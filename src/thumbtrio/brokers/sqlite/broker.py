@@ -9,9 +9,9 @@ from functools import partial
 import trio
 
 from thumbtrio.brokers import Action, ActionOutcome, DeadLetter, DeathReason, EnsuredQueue
+from thumbtrio.brokers.bodies import decode, encode
 from thumbtrio.brokers.sqlite.hand import Hand
 from thumbtrio.brokers.sqlite.rounds import Rounds
-from thumbtrio.brokers.sqlite.schema import decode, encode
 from thumbtrio.brokers.sqlite.store import Store
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Delivery, Event, utc_now

@@ -1,13 +1,6 @@
-"""The file's format: its tables, and how events are written in them."""
-
-from collections.abc import Iterable
-from datetime import datetime
-
-import orjson
+"""The tables of a broker's file."""
 
 from thumbtrio.database import Schema
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
 
 DEAD = 0  # The queue of dead letters.
 OWNER = 0  # The process that holds the file's lock. Any other is a guest.
@@ -52,26 +45,3 @@ SCHEMA = Schema(
            BEGIN UPDATE queues SET length = length - 1 WHERE id = old.queue; END""",
     ],
 )
-
-
-def encode(events: Iterable[Event], published_at: datetime) -> bytes:
-    rows = [
-        (e.event_type, e.message, e.resource_id, e.occurred_at, published_at, e.principal_identity)
-        for e in events
-    ]
-    try:
-        return orjson.dumps(rows, default=dict)
-    except TypeError as error:
-        raise ServiceError(Code.INVALID_ARGUMENT, f"the event is not JSON: {error}") from None
-
-
-def decode(body: bytes) -> tuple[Event, ...]:
-    """No events, if the body is damaged."""
-    time = datetime.fromisoformat
-    try:
-        return tuple(
-            Event(kind, message, resource, time(occurred), time(published), principal)
-            for kind, message, resource, occurred, published, principal in orjson.loads(body)
-        )
-    except (ValueError, TypeError):
-        return ()

@@ -1,0 +1,147 @@
+"""What the Notification API accepts, whichever face a request came through.
+
+Every refusal is INVALID_ARGUMENT. REST tells three kinds apart, by their classes.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from thumbtrio.errors import Code, ServiceError
+from thumbtrio.events import STORAGE_CREATED, STORAGE_DELETED, Event
+from thumbtrio.filters import FilterGroup, FilterType, ResourceFilter, segments, type_key
+from thumbtrio.rpc.messages import MAX_JSON_DEPTH
+from thumbtrio.rpc.notification_api import MAX_BATCH_EVENTS
+
+MAX_EVENT_TYPE = 256
+MAX_RESOURCE_ID = 2048
+MAX_MESSAGE_BYTES = 65536
+MAX_TYPE_PARTS = 5
+MAX_FILTERS = 100
+MAX_FILTER_TYPE = 1024
+MAX_FILTER_RESOURCE_ID = 4096
+MAX_GREEDY_SEGMENTS = 35
+QUEUE_ID = "[A-Za-z0-9._-]{1,200}"
+RECONNECT_TOKEN = "[!-~]{1,200}"
+
+FOLDER_CREATED = "omni.storage.dir_created"
+FOLDER_DELETED = "omni.storage.dir_deleted"
+_FOLDER_TYPES = {FOLDER_CREATED, FOLDER_DELETED}
+_STORAGE_TYPES = {STORAGE_CREATED, STORAGE_DELETED, *_FOLDER_TYPES}
+
+Place = tuple[str | int, ...]
+"""Where in a request something is, as in ("events", 1, "message")."""
+
+
+class BadRequest(ServiceError):
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.INVALID_ARGUMENT, message)
+
+
+class BrokenRule(BadRequest):
+    """Well formed, but against the rules."""
+
+
+class Malformed(BadRequest):
+    """One field has the wrong shape. The message never quotes the field's value."""
+
+    def __init__(self, place: Place, problem: str, kind: str = "value_error") -> None:
+        super().__init__(f"{spell(place)}: {problem}")
+        self.place = place
+        self.problem = problem
+        self.kind = kind
+
+
+def spell(place: Place) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
+    return "".join(steps).removeprefix(".") or "request"
+
+
+def check_batch_size(size: int) -> None:
+    if not size:
+        raise BadRequest("A batch needs at least one event")
+    if size > MAX_BATCH_EVENTS:
+        raise Malformed(("events",), f"at most {MAX_BATCH_EVENTS} events fit in a batch")
+
+
+def check_event(event: Event, place: Place) -> None:
+    _check_length(event.event_type, 1, MAX_EVENT_TYPE, (*place, "event_type"))
+    _check_length(event.resource_id, 0, MAX_RESOURCE_ID, (*place, "resource", "resource_id"))
+    if _too_deep(event.message):
+        raise Malformed((*place, "message"), f"is nested over {MAX_JSON_DEPTH} levels deep")
+    if len(json.dumps(event.message)) > MAX_MESSAGE_BYTES:
+        raise message_too_large(place)
+    if not event.message:
+        raise BadRequest(f"{spell(place)}.message must not be empty")
+    if not event.resource_id and type_key(event.event_type) in _STORAGE_TYPES:
+        raise BadRequest(f"{spell(place)}: a storage event needs a resource_id")
+
+
+def message_too_large(place: Place) -> Malformed:
+    return Malformed((*place, "message"), f"is over {MAX_MESSAGE_BYTES} bytes as JSON")
+
+
+def _too_deep(message: Mapping[str, Any]) -> bool:
+    level: list[Any] = [message]
+    for _ in range(MAX_JSON_DEPTH):
+        items = (item for one in level for item in (one if type(one) is list else one.values()))
+        if not (level := [item for item in items if type(item) in (list, dict)]):
+            return False
+    return True
+
+
+def unroutable(event_type: str) -> str | None:
+    """Why no filter can name this type, if none can."""
+    if "/" in event_type or type_key(event_type).count(".") >= MAX_TYPE_PARTS:
+        return f"An event type has no slash, and at most {MAX_TYPE_PARTS} dot-separated parts"
+    return None
+
+
+def check_filter_groups(groups: Sequence[FilterGroup], field: str) -> None:
+    for index, group in enumerate(groups):
+        place = (field, index)
+        _check_length(group.event_type, 1, MAX_FILTER_TYPE, (*place, "event_type"))
+        if len(group.filters) > MAX_FILTERS:
+            raise Malformed((*place, "filters"), f"at most {MAX_FILTERS} filters fit in a group")
+        if reason := unroutable(group.event_type):
+            raise BadRequest(f"{spell(place)}: {reason}")
+        event_type = type_key(group.event_type)
+        if event_type in _STORAGE_TYPES and not group.filters:
+            raise BrokenRule(f"{spell(place)}: A storage event type needs at least one filter")
+        for number, wanted in enumerate(group.filters):
+            inner = (*place, "filters", number)
+            _check_length(wanted.resource_id, 0, MAX_FILTER_RESOURCE_ID, (*inner, "resource_id"))
+            if reason := _broken_rule(event_type, wanted):
+                raise BrokenRule(f"{spell(inner)}: {reason}")
+
+
+def _broken_rule(event_type: str, wanted: ResourceFilter) -> str | None:
+    exact = wanted.filter_type is FilterType.EQ
+    greedy = wanted.filter_type is FilterType.STARTS_WITH_GREEDY
+    if exact and not wanted.resource_id:
+        return "Resource id is required when filter type is EQ"
+    if greedy and len(segments(wanted.resource_id)) > MAX_GREEDY_SEGMENTS:
+        return f"A greedy filter has at most {MAX_GREEDY_SEGMENTS} segments"
+    if event_type in _STORAGE_TYPES and (exact or not wanted.resource_id.endswith("/")):
+        return "A storage event type needs a prefix filter whose resource id ends in /"
+    if event_type in _FOLDER_TYPES and greedy:
+        return "A folder event type cannot have a greedy filter"
+    return None
+
+
+def check_queue_id(queue_id: str) -> None:
+    if not queue_id:
+        raise Malformed(("queue_id",), "Queue ID is missing", "missing")
+    if not re.fullmatch(QUEUE_ID, queue_id):
+        raise Malformed(("queue_id",), f"must match ^{QUEUE_ID}$")
+
+
+def check_reconnect_token(token: str, field: str = "reconnect_token") -> None:
+    if not re.fullmatch(RECONNECT_TOKEN, token):
+        raise Malformed((field,), "must be 1 to 200 printable ASCII characters, with no spaces")
+
+
+def _check_length(text: str, least: int, most: int, place: Place) -> None:
+    if not least <= len(text) <= most:
+        raise Malformed(place, f"must have {least} to {most} characters")
