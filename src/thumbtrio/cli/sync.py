@@ -8,37 +8,36 @@ from collections.abc import Sequence
 import click
 import trio
 
-from thumbtrio.associations.sqlite import open_sqlite_ledger
-from thumbtrio.cli.mirror.places import (
-    LEDGER_FILE,
-    Place,
-    Places,
-    locate,
-    open_to_read,
-    open_to_write,
-)
+from thumbtrio.cli.mirror.audit import sync_with_fleet
+from thumbtrio.cli.mirror.places import Places, locate
 from thumbtrio.cli.mirror.settings import MirrorSettings, WatchSettings
-from thumbtrio.cli.mirror.site import Site, open_site, prefetch_for, reconciler_for
+from thumbtrio.cli.mirror.site import (
+    SYNC_ATTEMPTS,
+    WATCH_ATTEMPTS,
+    Site,
+    open_site,
+    prefetch_for,
+    reconciler_for,
+)
+from thumbtrio.cli.mirror.stored import open_to_read, open_to_write
 from thumbtrio.cli.mirror.summary import (
     Summary,
     Tally,
     recorded_failures,
     show_progress,
+    start_logging,
     summarise_run,
 )
 from thumbtrio.cli.options import with_settings
 from thumbtrio.cli.process import run_until_signalled
 from thumbtrio.consumer import ConsumeSettings
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.errors import Code, ServiceError, UsageError
 from thumbtrio.events import Event
-from thumbtrio.logs import log_to_terminal
-from thumbtrio.pipeline.observer import UNOBSERVED
 from thumbtrio.pipeline.reconcile import Census
 from thumbtrio.tasks import open_service_nursery, until
+from thumbtrio.telemetry import open_monitor
 
 log = logging.getLogger(__name__)
-
-SYNC_ATTEMPTS, WATCH_ATTEMPTS = 3, 11
 
 
 @click.command()
@@ -49,15 +48,15 @@ def sync(settings: MirrorSettings, source: str) -> None:
 
     Exits 0 if all is in order, 1 if a source lacks a thumbnail, and 2 on bad usage.
     """
-    places = locate(source, settings)
+    places = locate(source, settings.out, settings.state)
     # The summary names each failure once, so the log stays quiet.
-    _start_logging(places.source, logging.DEBUG if settings.verbose else logging.CRITICAL)
+    start_logging(places.source, logging.DEBUG if settings.work.verbose else logging.CRITICAL)
     sys.exit(run_until_signalled(functools.partial(_sync, places, settings)))
 
 
 async def _sync(places: Places, settings: MirrorSettings, shutdown: trio.Event) -> int:
     # Every failure is held for its second, so that none spends an attempt on coming back early.
-    held = prefetch_for(settings) + 1
+    held = prefetch_for(places, settings.work) + 1
     consume = ConsumeSettings(
         nack_delay=1, max_held_nacks=held, early_redelivery_limit=held, base_backoff=1
     )
@@ -72,8 +71,11 @@ async def _sync(places: Places, settings: MirrorSettings, shutdown: trio.Event) 
                 services.start_soon(
                     show_progress, site.reconciler, places.source.root, census, tally
                 )
-            await site.scan(census)
-            await site.wait_idle()
+            if settings.work.broker:
+                await sync_with_fleet(site, census, tally)
+            else:
+                await site.scan(census)
+                await site.wait_idle()
             finished = True
         summary = await summarise_run(places.source, site.reconciler, census, tally, finished)
     seconds = trio.current_time() - began
@@ -100,8 +102,10 @@ async def _give_up_on_broker(site: Site) -> None:
 @with_settings(WatchSettings)
 def watch(settings: WatchSettings, source: str) -> None:
     """Make the thumbnails match SOURCE, and keep them so until SIGTERM or SIGINT."""
-    places = locate(source, settings.mirror)
-    _start_logging(places.source, logging.DEBUG if settings.mirror.verbose else logging.INFO)
+    places = locate(source, settings.mirror.out, settings.mirror.state)
+    if settings.notifications and places.source.folder:
+        raise UsageError("--notifications is for a bucket: a folder is watched without it")
+    start_logging(places.source, logging.DEBUG if settings.mirror.work.verbose else logging.INFO)
     run_until_signalled(functools.partial(_watch, places, settings))
 
 
@@ -109,19 +113,21 @@ async def _watch(places: Places, settings: WatchSettings, shutdown: trio.Event) 
     from thumbtrio.cli.mirror.follow import follow  # `sync` need not load the watcher.
 
     mirror, consume = settings.mirror, settings.consume
-    while not shutdown.is_set():
-        async with (
-            open_to_write(places, mirror) as stored,
-            open_site(
-                stored, mirror, consume, attempts=WATCH_ATTEMPTS, observer=UNOBSERVED
-            ) as site,
-            until(shutdown),
-        ):
-            log.info(
-                "[WATCH] Watching %s; thumbnails go to %s", places.source.path, places.out.path
-            )
-            await follow(site, settings.rescan)
-            log.warning("[WATCH] The thumbnails' records were deleted; starting afresh")
+    async with open_monitor(settings.health, shutdown) as monitor:
+        while not shutdown.is_set():
+            async with (
+                open_to_write(places, mirror) as stored,
+                open_site(
+                    stored, mirror, consume, attempts=WATCH_ATTEMPTS, observer=monitor.observer
+                ) as site,
+                until(shutdown),
+            ):
+                monitor.consumers = site.consumers
+                log.info(
+                    "[WATCH] Watching %s; thumbnails go to %s", places.source.name, places.out.name
+                )
+                await follow(site, settings.rescan, settings.notifications)
+                log.warning("[WATCH] The thumbnails' records were deleted; starting afresh")
 
 
 @click.command()
@@ -132,7 +138,7 @@ def status(settings: MirrorSettings, source: str) -> None:
 
     Exits 0 if all is in order, and 1 if a source has failed or is yet to be done.
     """
-    summary = trio.run(_status, locate(source, settings), settings)
+    summary = trio.run(_status, locate(source, settings.out, settings.state), settings)
     summary.print(as_json=settings.json)
     sys.exit(1 if summary.failures or summary.counts["pending"] else 0)
 
@@ -144,7 +150,7 @@ async def _status(places: Places, settings: MirrorSettings) -> Summary:
     census = Census()
     async with (
         open_to_read(places, settings) as stored,
-        open_sqlite_ledger(places.state / LEDGER_FILE) as ledger,
+        stored.open_ledger() as ledger,
     ):
         reconciler = reconciler_for(stored, ledger)
         await reconciler.scan(places.source.root, ignore, census)
@@ -160,16 +166,3 @@ async def _status(places: Places, settings: MirrorSettings) -> Summary:
         "skipped": census.skipped,
     }
     return Summary(places.source, counts, failures | census.unreadable)
-
-
-def _start_logging(source: Place, level: int) -> None:
-    def show_paths(record: logging.LogRecord) -> bool:
-        if isinstance(record.args, tuple):
-            record.args = tuple(
-                source.show(arg) if isinstance(arg, str) and arg.startswith(source.root) else arg
-                for arg in record.args
-            )
-        return True
-
-    log_to_terminal(level)
-    logging.root.handlers[0].addFilter(show_paths)

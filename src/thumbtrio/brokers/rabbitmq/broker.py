@@ -91,10 +91,13 @@ class RabbitBroker:
             await self._connection.call(channel.exchange_delete, self._topology.inlet(queue_id))
 
     @asynccontextmanager
-    async def consume(self, queue_id: str) -> AsyncIterator[DeliveryStream]:
+    async def consume(
+        self, queue_id: str, *, prefetch: int | None = None
+    ) -> AsyncIterator[DeliveryStream]:
         connection, topology = self._connection, self._topology
+        window = prefetch or topology.policy.prefetch
         async with (
-            attach(connection, topology.queue(queue_id), topology.policy.prefetch) as attachment,
+            attach(connection, topology.queue(queue_id), window) as attachment,
             roll_call.answering_roll_calls(connection, topology.roll_call, attachment),
         ):
             yield _Stream(attachment)

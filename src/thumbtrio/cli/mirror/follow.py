@@ -2,41 +2,61 @@
 
 import logging
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import trio
 import trio_util
 
+from thumbtrio.cli.mirror.places import Places
 from thumbtrio.cli.mirror.site import Site
+from thumbtrio.cli.mirror.stored import Stored
 from thumbtrio.errors import ServiceError
 from thumbtrio.events import Event, storage_created, storage_deleted
 from thumbtrio.pipeline.reconcile import Census
 from thumbtrio.storage.folder.tree import Tree
 from thumbtrio.storage.folder.watcher import Changes, watch_folder
+from thumbtrio.tasks import open_service_nursery
 
 log = logging.getLogger(__name__)
 
 _MAX_FOLDER_SCANS = 64
 
 
-async def follow(site: Site, rescan: float) -> None:
+async def follow(site: Site, rescan: float, notifications: str | None) -> None:
     """Returns only when the state has been deleted, so that the caller can start afresh."""
+    stored = site.stored
+    async with open_service_nursery() as services:
+        if notifications:
+            from thumbtrio.cli.mirror.notified import relay_notifications
+
+            services.start_soon(relay_notifications, site, notifications)
+        while not await _state_was_deleted(stored):
+            # A new watch for each round: the old one is dead if the disk was remounted. The scan
+            # begins after the watch does, so no change can fall between the two.
+            async with _following_folder(site):
+                if census := await _scan(site, stored.places.source.root):
+                    level = logging.INFO if census.pending or census.outdated else logging.DEBUG
+                    log.log(level, "[SCAN] %d files, %d to do", census.files, census.pending)
+                with trio.move_on_after(rescan):
+                    async for _ in trio_util.periodic(stored.glance):
+                        if await _state_was_deleted(stored):
+                            break
+
+
+@asynccontextmanager
+async def _following_folder(site: Site) -> AsyncIterator[None]:
     source = site.stored.places.source
-    while not await trio.to_thread.run_sync(_state_was_deleted, site):
-        # A new watch for each round: the old one is dead if the disk was remounted. The scan
-        # begins after the watch does, so no change can fall between the two.
-        async with (
-            watch_folder(source.path, source.root, lambda a: _matters(site, a)) as changes,
-            trio.open_nursery() as nursery,
-        ):
-            nursery.start_soon(_relay, site, changes)
-            if census := await _scan(site, source.root):
-                level = logging.INFO if census.pending or census.outdated else logging.DEBUG
-                log.log(level, "[SCAN] %d files, %d to do", census.files, census.pending)
-            with trio.move_on_after(rescan):
-                async for _ in trio_util.periodic(2):
-                    if await trio.to_thread.run_sync(_state_was_deleted, site):
-                        break
-            nursery.cancel_scope.cancel()
+    if not source.folder:
+        yield
+        return
+    async with (
+        watch_folder(source.folder, source.root, site.matters) as changes,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(_relay, site, changes)
+        yield
+        nursery.cancel_scope.cancel()
 
 
 async def _relay(site: Site, changes: Changes) -> None:
@@ -77,21 +97,16 @@ async def _scan(site: Site, folder: str) -> Census | None:
     return census
 
 
-def _matters(site: Site, address: str) -> bool:
-    eligibility = site.reconciler.eligibility
-    if eligibility.excludes and eligibility.excludes(address):
-        return False
-    return address.endswith("/") or not eligibility.address_refusal(address)
-
-
-def _state_was_deleted(site: Site) -> bool:
+async def _state_was_deleted(stored: Stored) -> bool:
     """As opposed to having gone with the disk, which may come back."""
-    places = site.stored.places
-    if places.is_set_up():
-        return False
+    return not await stored.is_intact() and await trio.to_thread.run_sync(_mounted, stored.places)
+
+
+def _mounted(places: Places) -> bool:
+    source, out = places.source.folder, places.out.folder
     try:
-        return Tree(str(places.source.path)).holds_any_file() and os.path.isdir(
-            places.out.path.parent
+        return (not source or Tree(str(source)).holds_any_file()) and (
+            not out or os.path.isdir(out.parent)
         )
     except OSError:
         return False

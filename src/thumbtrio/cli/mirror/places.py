@@ -1,35 +1,38 @@
-"""SOURCE, --out and --state: where they are, whether they are safe to use, and opening them."""
+"""SOURCE, --out and --state: where they are, and whether they are safe to use together."""
 
-import fcntl
 import os
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+import posixpath
+import re
 from pathlib import Path
 
 import attrs
-import trio
+from xxhash import xxh3_64_hexdigest
 
-from thumbtrio.addresses import unescape_path
-from thumbtrio.cli.mirror.marker import Marker
-from thumbtrio.cli.mirror.settings import MirrorSettings
-from thumbtrio.errors import Code, ServiceError, UsageError
-from thumbtrio.pipeline.reconcile import SUDDENLY_EMPTY
-from thumbtrio.pipeline.worker import verdict_of
-from thumbtrio.storage import Storage
-from thumbtrio.storage.folder import MARKER, open_folder
+from thumbtrio.addresses import escape_path, unescape_path
+from thumbtrio.errors import UsageError
+from thumbtrio.storage.folder import MARKER
 
-LEDGER_FILE, QUEUE_FILE = "records.db", "queue.db"
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_BUCKET_AND_PREFIX = re.compile(r"([A-Za-z0-9._-]+)(/.*)?", re.DOTALL)
 
 
 @attrs.frozen
 class Place:
     """A root as the user knows it, and the address under which the pipeline knows it."""
 
-    path: Path
+    name: str
     root: str
 
+    @property
+    def folder(self) -> Path | None:
+        """None for a bucket."""
+        return None if self.root.startswith("s3://") else Path(self.name)
+
     def show(self, address: str) -> str:
-        return str(self.path / unescape_path(address.removeprefix(self.root)))
+        return posixpath.join(self.name, "") + unescape_path(address.removeprefix(self.root))
+
+    def contains(self, other: "Place") -> bool:
+        return other.show(other.root).startswith(self.show(self.root))
 
 
 @attrs.frozen
@@ -40,141 +43,68 @@ class Places:
 
     @property
     def out_is_inside(self) -> bool:
-        return self.out.path.is_relative_to(self.source.path)
+        return self.source.contains(self.out)
 
-    def is_set_up(self) -> bool:
-        return os.path.exists(self.state / LEDGER_FILE) and os.path.exists(self.out.path / MARKER)
+    @property
+    def has_bucket(self) -> bool:
+        return not (self.source.folder and self.out.folder)
 
     @property
     def source_names(self) -> list[str]:
         """Thumbnails inside SOURCE move and are copied with it, so its full path means nothing."""
-        relative = os.path.relpath(self.source.path, self.out.path)
-        return [relative] if self.out_is_inside else [str(self.source.path), relative]
+        relative = posixpath.relpath(f"/{self.source.name}", f"/{self.out.name}")
+        if self.out_is_inside:
+            return [relative]
+        return [self.source.name] if self.has_bucket else [self.source.name, relative]
+
+    def full_name(self, source_name: str) -> str:
+        """Undoes `source_names`, for whichever source it was."""
+        if not source_name.startswith("."):
+            return source_name
+        return posixpath.normpath(f"{self.out.name}/{source_name}").replace("s3:/", "s3://", 1)
 
 
-@attrs.frozen
-class Stored:
-    """The opened places. `marker` holds the settings that are in force."""
-
-    places: Places
-    sources: Storage
-    outputs: Storage
-    marker: Marker
-    allow_empty: bool
-
-
-def locate(source: str, settings: MirrorSettings) -> Places:
+def locate(source_text: str, out_text: str | None = None, state: str | None = None) -> Places:
     """Raises UsageError."""
-    source_path = _resolved(source)
-    out_path = _resolved(settings.out or source_path / ".thumbs")
+    source = _place("SOURCE", source_text, "folder://source/")
+    out = _place("--out", out_text or source.show(source.root + ".thumbs"), "folder://out/")
+    if source.folder:
+        _check_source_folder(source.folder)
+    if out.contains(source):
+        raise UsageError(f"--out {out.name} must not be SOURCE, or contain it")
+    return Places(source, out, _resolved(state or _default_state(out)))
+
+
+def holds_thumbnails(name: object) -> UsageError:
+    return UsageError(f"{name} holds thumbnails, which are never taken as sources")
+
+
+def _place(role: str, text: str, folder_root: str) -> Place:
+    """A key prefix is typed as it is, with no escapes, as for the AWS command line."""
+    if not (url := _URL.match(text.strip())):
+        return Place(str(_resolved(text)), folder_root)
+    parts = _BUCKET_AND_PREFIX.fullmatch(text.strip(), url.end())
+    if url[1].lower() != "s3" or not parts:
+        raise UsageError(f"{role} must be a folder, or s3://BUCKET/PREFIX")
+    bucket, prefix = parts[1], (parts[2] or "").rstrip("/")
+    return Place(f"s3://{bucket}{prefix}", f"s3://{bucket}{escape_path(prefix)}/")
+
+
+def _check_source_folder(path: Path) -> None:
     try:
-        os.scandir(source_path).close()
+        os.scandir(path).close()
     except OSError as error:
-        raise UsageError(f"cannot read SOURCE {source_path}: {error.strerror}") from None
-    if source_path.is_relative_to(out_path):
-        raise UsageError(f"--out {out_path} must not be SOURCE, or contain it")
-    for folder in (source_path, *source_path.parents):
+        raise UsageError(f"cannot read SOURCE {path}: {error.strerror}") from None
+    for folder in (path, *path.parents):
         if os.path.exists(folder / MARKER):
-            raise UsageError(f"{folder} holds thumbnails, which are never taken as sources")
-    state = _resolved(settings.state or out_path / ".thumbtrio-state")
-    return Places(Place(source_path, "folder://source/"), Place(out_path, "folder://out/"), state)
+            raise holds_thumbnails(folder)
 
 
-@asynccontextmanager
-async def open_to_read(places: Places, settings: MirrorSettings) -> AsyncIterator[Stored]:
-    """Open places that an earlier run has set up, with its settings. Creates nothing."""
-    async with (
-        open_folder(places.source.path, places.source.root) as sources,
-        open_folder(places.out.path, places.out.root, allow_empty=True) as outputs,
-    ):
-        if not places.is_set_up() or not (marker := await _own_marker(places, outputs)):
-            raise ServiceError(
-                Code.NOT_FOUND,
-                f"{places.out.path} has no thumbnails yet: run `thumbtrio sync`, "
-                "or give the --out and --state that it was given",
-            )
-        yield Stored(places, sources, outputs, marker, settings.allow_empty or places.out_is_inside)
-
-
-@asynccontextmanager
-async def open_to_write(places: Places, settings: MirrorSettings) -> AsyncIterator[Stored]:
-    """Claim --out for SOURCE, and lock the state against a second run."""
-    source, out = places.source, places.out
-    marker = Marker(
-        places.source_names,
-        settings.specifications,
-        [*settings.excludes],
-        verdict_of(settings.limits),
-    )
-    _refuse_bare_mount_point(places, settings)
-    with _creating(places):
-        await trio.Path(out.path).mkdir(parents=True, exist_ok=True)
-    async with (
-        open_folder(source.path, source.root, allow_empty=settings.allow_empty) as sources,
-        open_folder(out.path, out.root, allow_empty=True) as outputs,
-    ):
-        earlier = await _own_marker(places, outputs)
-        with _locked(places):
-            with _creating(places):
-                await outputs.prepare_to_write()
-            if marker != earlier:
-                await marker.write(outputs, out.root)
-            yield Stored(
-                places, sources, outputs, marker, settings.allow_empty or places.out_is_inside
-            )
-
-
-async def _own_marker(places: Places, outputs: Storage) -> Marker | None:
-    out = places.out
-    marker = await Marker.read(outputs, out.root, out.show(out.root + MARKER))
-    if marker and not {*marker.source_names} & {*places.source_names}:
-        owner = _resolved(out.path / marker.source_names[0])
-        raise UsageError(
-            f"{out.path} holds the thumbnails of {owner}: choose another --out. "
-            f"If that is this source under its old name, delete {MARKER} there"
-        )
-    return marker
-
-
-def _refuse_bare_mount_point(places: Places, settings: MirrorSettings) -> None:
-    """A new marker in an unmounted SOURCE would vouch for its being empty."""
-    known = os.path.exists(places.state / LEDGER_FILE)
-    if (
-        known
-        and places.out_is_inside
-        and not settings.allow_empty
-        and not os.listdir(places.source.path)
-    ):
-        raise ServiceError(Code.FAILED_PRECONDITION, SUDDENLY_EMPTY)
-
-
-@contextmanager
-def _creating(places: Places) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ServiceError) as error:
-        advice = "If SOURCE is read-only, choose a place for thumbnails with --out"
-        reason = (
-            f"cannot create {error.filename}: {error.strerror}"
-            if isinstance(error, OSError)
-            else str(error)
-        )
-        raise UsageError(f"{reason}. {advice}" if places.out_is_inside else reason) from None
-
-
-@contextmanager
-def _locked(places: Places) -> Iterator[None]:
-    with ExitStack() as stack:
-        with _creating(places):
-            places.state.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context(open(places.state / "lock", "w"))
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(
-                f"another `thumbtrio sync` or `watch` is already running on {places.state}"
-            ) from None
-        yield
+def _default_state(out: Place) -> Path:
+    if out.folder:
+        return out.folder / ".thumbtrio-state"
+    home = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+    return Path(home, "thumbtrio", xxh3_64_hexdigest(out.root.encode()))
 
 
 def _resolved(path: str | Path) -> Path:

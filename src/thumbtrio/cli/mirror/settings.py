@@ -5,19 +5,59 @@ import os
 import attrs
 
 from thumbtrio.consumer import ConsumeSettings
+from thumbtrio.errors import UsageError
 from thumbtrio.renderer import Limits
 from thumbtrio.settings import boolean, duration, integer, setting, sizes
 from thumbtrio.specification import Crop, Format, Specification, Transform
+from thumbtrio.telemetry import HealthSettings
 
 
 def _names(choices: type[Format | Transform | Crop]) -> str:
     return ", ".join(choice.value for choice in choices)
 
 
-def _not_blank(text: str) -> str:
+def not_blank(text: str) -> str:
     if not text:
         raise ValueError("must not be blank")
     return text
+
+
+def _amqp_url(text: str) -> str:
+    from thumbtrio.brokers.rabbitmq import amqp_url  # Slow to import, and most runs have no use.
+
+    return amqp_url(text)
+
+
+def _notification_queue(text: str) -> str:
+    if text.startswith(("https://", "http://")):
+        return text
+    if text.startswith("amqp") and "queue=" in _amqp_url(text):
+        return text
+    raise ValueError("expected the URL of an SQS queue, or amqp://...?queue=NAME")
+
+
+@attrs.frozen(kw_only=True)
+class WorkSettings:
+    """What a fleet's worker is told too."""
+
+    jobs: int | None = setting(
+        integer(0),
+        "Render processes; the usable cores unless given. 0 leaves it all to a fleet's workers.",
+        flag="--jobs",
+    )
+    broker: str | None = setting(
+        _amqp_url,
+        "A RabbitMQ server's amqp:// or amqps:// URL, to share the work with a fleet.",
+        variable="THUMBTRIO_BROKER",
+        flag="--broker",
+        secret=True,
+    )
+    verbose: bool = setting(boolean, "Log every step.", default="false", flag="--verbose")
+    limits: Limits = attrs.field(factory=Limits)
+
+    @property
+    def processes(self) -> int:
+        return usable_cores() if self.jobs is None else self.jobs
 
 
 @attrs.frozen(kw_only=True)
@@ -38,21 +78,20 @@ class MirrorSettings:
         integer(1, 100), "Quality of JPEG and WebP.", default="85", flag="--quality"
     )
     out: str | None = setting(
-        _not_blank, "Where thumbnails go; SOURCE/.thumbs unless given.", flag="--out"
+        not_blank,
+        "The folder or s3:// prefix for thumbnails; SOURCE/.thumbs unless given.",
+        flag="--out",
     )
     state: str | None = setting(
-        _not_blank,
-        "Folder for the queue and the records; inside --out unless given.",
+        not_blank,
+        "Folder for the queue and the records; inside --out, or XDG_STATE_HOME for a bucket.",
         flag="--state",
     )
     excludes: tuple[str, ...] = setting(
-        lambda glob: (_not_blank(glob),),
+        lambda glob: (not_blank(glob),),
         "A glob of files or folders to leave out. Repeatable.",
         flag="--exclude",
         repeated=True,
-    )
-    jobs: int | None = setting(
-        integer(0), "Render processes; the usable cores unless given.", flag="--jobs"
     )
     json: bool = setting(boolean, "Print the result as JSON.", default="false", flag="--json")
     allow_empty: bool = setting(
@@ -61,8 +100,15 @@ class MirrorSettings:
         default="false",
         flag="--allow-empty",
     )
-    verbose: bool = setting(boolean, "Log every step.", default="false", flag="--verbose")
-    limits: Limits = attrs.field(factory=Limits)
+    work: WorkSettings = attrs.field(factory=WorkSettings)
+
+    def __attrs_post_init__(self) -> None:
+        if self.work.jobs == 0 and not self.work.broker:
+            raise UsageError("--jobs 0 leaves the rendering to workers, which needs --broker")
+
+    @property
+    def limits(self) -> Limits:
+        return self.work.limits
 
     @property
     def specifications(self) -> list[Specification]:
@@ -70,10 +116,6 @@ class MirrorSettings:
             Specification(width, height, self.format, self.transform, self.crop, self.quality)
             for width, height in dict.fromkeys(self.sizes)
         ]
-
-    @property
-    def processes(self) -> int:
-        return usable_cores() if self.jobs is None else self.jobs
 
 
 @attrs.frozen(kw_only=True)
@@ -85,7 +127,15 @@ class WatchSettings:
         default="5m",
         flag="--rescan",
     )
+    notifications: str | None = setting(
+        _notification_queue,
+        "The queue of a bucket's notifications: an SQS URL, or amqp://...?queue=NAME.",
+        variable="THUMBTRIO_NOTIFICATIONS",
+        flag="--notifications",
+        secret=True,
+    )
     consume: ConsumeSettings = attrs.field(factory=ConsumeSettings)
+    health: HealthSettings = attrs.field(factory=HealthSettings)
 
 
 def usable_cores() -> int:

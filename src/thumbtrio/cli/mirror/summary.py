@@ -1,6 +1,7 @@
 """What a run has done: counted as it goes, and printed at its end."""
 
 import json
+import logging
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 
@@ -12,13 +13,13 @@ from xxhash import xxh3_64_digest
 
 from thumbtrio.cli.mirror.places import Place
 from thumbtrio.errors import ServiceError
-from thumbtrio.logs import printable
+from thumbtrio.logs import log_to_terminal, printable
 from thumbtrio.pipeline.fingerprints import Fingerprints
 from thumbtrio.pipeline.observer import Observer, Report, Result
 from thumbtrio.pipeline.reconcile import Census, Reconciler
 
 
-class _DistinctSources:
+class DistinctSources:
     def __init__(self) -> None:
         self._seen = Fingerprints()
         self.count = 0
@@ -34,9 +35,9 @@ class _DistinctSources:
 
 class Tally(Observer):
     def __init__(self) -> None:
-        self.visited = _DistinctSources()
-        self.generated = _DistinctSources()
-        self.removed = _DistinctSources()
+        self.visited = DistinctSources()
+        self.generated = DistinctSources()
+        self.removed = DistinctSources()
         # The ledger has these too, unless it is the ledger that failed.
         self.mishaps: dict[tuple[str, str], str] = {}
 
@@ -126,3 +127,18 @@ async def show_progress(reconciler: Reconciler, root: str, census: Census, tally
             nursery.start_soon(count_files)
             async for _ in trio_util.periodic(0.1):
                 bar.update(census.files - census.pending + tally.visited.count - bar.n)
+
+
+def start_logging(source: Place, level: int) -> None:
+    """The log names sources as the user knows them."""
+
+    def show_paths(record: logging.LogRecord) -> bool:
+        if isinstance(record.args, tuple):
+            record.args = tuple(
+                source.show(arg) if isinstance(arg, str) and arg.startswith(source.root) else arg
+                for arg in record.args
+            )
+        return True
+
+    log_to_terminal(level)
+    logging.root.handlers[0].addFilter(show_paths)

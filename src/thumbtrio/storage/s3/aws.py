@@ -97,8 +97,11 @@ def find_route(bucket: str) -> Route:
         reply = client.head_bucket(Bucket=bucket)
     except exceptions.ClientError as error:
         reply = error.response  # A refusal names the region too.
-        if not urls or reply["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+        status = reply["ResponseMetadata"]["HTTPStatusCode"]
+        if not urls or status >= 500:
             raise
+        if status == 404:  # Some stores would create it at the first write.
+            raise refusal(f"s3://{bucket}", "NoSuchBucket", "") from None
     finally:
         client.close()
     headers = reply["ResponseMetadata"]["HTTPHeaders"]
