@@ -95,9 +95,12 @@ class Broker(Publisher, Protocol):
 
     async def delete_queue(self, queue_id: str) -> None: ...
 
-    def consume(self, queue_id: str) -> AbstractAsyncContextManager[DeliveryStream]:
+    def consume(
+        self, queue_id: str, *, prefetch: int | None = None
+    ) -> AbstractAsyncContextManager[DeliveryStream]:
         """Attach to a queue. NOT_FOUND comes on entry or from the stream.
 
+        `prefetch` asks for a window other than the broker's own, where it lets clients choose.
         Leaving the block waits until the settlements made have reached the broker, unless it
         is cancelled. Whatever is unsettled is requeued, and spends an attempt.
         """

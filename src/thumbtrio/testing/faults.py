@@ -78,7 +78,7 @@ class _Wrapped:
         if inspect.isasyncgenfunction(member):
             return lambda *args, **named: self._pages(name, member(*args, **named))
         if name in ("consume", "dead_letters"):
-            return lambda *args: self._stream(name, member(*args))
+            return lambda *args, **named: self._stream(name, member(*args, **named))
         return member
 
     async def _pages(self, name: str, pages: Any) -> AsyncIterator[Any]:
