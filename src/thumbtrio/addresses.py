@@ -1,5 +1,6 @@
 """The forms of an address: raw (as given), URL (WHATWG) and canonical (for keys and records)."""
 
+import functools
 import re
 from urllib.parse import quote, unquote
 
@@ -9,6 +10,9 @@ import attrs
 _AFTER_AUTHORITY = re.compile(r"(?<=//)[^/?#]*")
 _STRICT_ESCAPES = str.maketrans({character: quote(character) for character in "[]^|\\"})
 _NEEDS_ESCAPE = re.compile(r"[^A-Za-z0-9_.~/-]").search
+
+# One source's few addresses are converted again at every step of its way.
+_remembering = functools.lru_cache(maxsize=4096)
 
 
 @attrs.frozen
@@ -20,11 +24,13 @@ class Resource:
     size: int = attrs.field(default=0, eq=False)  # From `stat`, where known.
 
 
+@_remembering
 def url_form(address: str) -> str:
     """Raises ValueError unless the address is an absolute URL."""
     return ada_url.normalize_url(address.strip())
 
 
+@_remembering
 def canonical(address: str) -> str:
     """One spelling for all spellings of an address. Anything but a URL is only trimmed."""
     try:
@@ -52,5 +58,6 @@ def escape_path(path: str) -> str:
     return quote(path, errors="surrogateescape") if _NEEDS_ESCAPE(path) else path
 
 
+@_remembering
 def unescape_path(escaped: str) -> str:
     return unquote(escaped, errors="surrogateescape")

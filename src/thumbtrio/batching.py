@@ -31,7 +31,8 @@ class Batcher(Generic[Item, Result]):
         ticket = object()
         self._waiting[ticket] = trio.lowlevel.current_task()
         self._queued.append((ticket, item))
-        self._idle_lanes.unpark()
+        if self._idle_lanes:
+            self._idle_lanes.unpark()
 
         def abandon(_: object) -> trio.lowlevel.Abort:
             del self._waiting[ticket]

@@ -1,5 +1,6 @@
 """How a command lives as a process: signals in, exit code out."""
 
+import gc
 import logging
 import os
 import signal
@@ -28,6 +29,9 @@ def run_until_signalled(main: Callable[[trio.Event], Awaitable[T]]) -> T:
                 services.start_soon(_obey, signals, shutdown)
                 return await main(shutdown)
 
+    # Modules are never garbage, and events die by reference counting: collect them rarely.
+    gc.freeze()
+    gc.set_threshold(20_000)
     return trio.run(run)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from thumbtrio.addresses import unescape_path
 
 # Hidden folders, macOS resource forks, and the preview and recycle folders of a Synology NAS.
-_CLUTTER = re.compile(r"(?:^|/)(?:\.[^/]*/|\._|@eaDir/|#recycle/)")
+_CLUTTER = re.compile(r"/(?:\.[^/]*/|\._|(?:@|%40)eaDir/|%23recycle/)")
 
 
 class Exclusions:
@@ -24,8 +24,12 @@ class Exclusions:
         """The address of a folder ends in `/`."""
         if not address.startswith(self._root):
             return True
+        if _CLUTTER.search(address, len(self._root) - 1):
+            return True
+        if not self._globs:
+            return False
         path = unescape_path(address[len(self._root) :])
-        return bool(_CLUTTER.search(path)) or any(glob.matches(path) for glob in self._globs)
+        return any(glob.matches(path) for glob in self._globs)
 
 
 class _Glob:

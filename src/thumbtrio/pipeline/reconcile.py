@@ -100,8 +100,7 @@ class _Scan:
             folder = example.destination.rpartition("/")[0] + "/"
             async with aclosing(self._with.outputs.list(folder)) as pages:
                 async for page in pages:
-                    for thumbnail in page.objects:
-                        results.add(result_digest(thumbnail.address, thumbnail.identity))
+                    results.update([result_digest(t.address, t.identity) for t in page.objects])
         return results
 
     async def _judge_seals(self, results: Fingerprints) -> None:
@@ -123,29 +122,30 @@ class _Scan:
                 await self._feed([storage_created(s.address, s.identity) for s in pending])
 
     def _needs_work(self, source: Resource) -> bool:
-        if self._with.eligibility.address_refusal(source.address):
-            self._census.skipped += 1
+        census, eligibility = self._census, self._with.eligibility
+        requests = [request_digest(source, wanted) for wanted in self._recipes]
+        current = self._fulfilled.count(requests) == len(requests) and not self._broken.count(
+            requests
+        )
+        # What has thumbnails was eligible. Since then, only the exclusions can have changed.
+        is_refused = eligibility.excludes if current else eligibility.address_refusal
+        if is_refused and is_refused(source.address):
+            census.skipped += 1
             return False
-        pending = refused = False
-        for wanted in self._recipes:
-            request = request_digest(source, wanted)
-            self._wanted.add(request)
-            if request in self._broken:
-                pending = True
-            elif request in self._fulfilled:
-                self._seals_unaccounted -= 1
-            elif request in self._refused:
-                self._seals_unaccounted -= 1
-                refused = True
-            else:
-                pending = True
-        if pending:
-            self._census.pending += 1
-        elif refused:
-            self._census.refused += 1
+        self._wanted.update(requests)
+        if current:
+            census.current += 1
+        elif all(self._is_answered(request) for request in requests):
+            census.refused += 1
         else:
-            self._census.current += 1
-        return pending
+            census.pending += 1
+            return True
+        self._seals_unaccounted -= len(requests)
+        return False
+
+    def _is_answered(self, request: bytes) -> bool:
+        answered = request in self._fulfilled or request in self._refused
+        return answered and request not in self._broken
 
     async def _feed_outdated(self) -> None:
         unknown = tuple(self._census.unreadable)

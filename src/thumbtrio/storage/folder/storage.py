@@ -1,10 +1,10 @@
 """The Storage protocol over a Tree: addresses, errors, and staying off the event loop."""
 
 import errno
-import itertools
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _PAGE = 1000
 _SMALL_FILE = 64 * 1024
+_NOT_A_PLAIN_PATH = re.compile(r"\0|(?:^|/)\.{0,2}(?:/|\Z)").search
 _CODES = {
     errno.EACCES: Code.PERMISSION_DENIED,
     errno.EPERM: Code.PERMISSION_DENIED,
@@ -92,12 +93,13 @@ class FolderStorage:
         walk = self._tree.walk(top, lambda path: not enters or enters(root + escape_path(path)))
 
         def next_page() -> Page:
-            objects, unreadable = [], {}
-            for path, status in itertools.islice(walk, _PAGE):
-                if isinstance(status, OSError):
-                    unreadable[root + escape_path(path)] = f"cannot be read: {status.strerror}"
-                else:
-                    objects.append(Resource(root + escape_path(path), identity(status)))
+            objects: list[Resource] = []
+            unreadable: dict[str, str] = {}
+            while len(objects) < _PAGE and (entries := next(walk, None)):
+                folder = root + escape_path(entries.folder)
+                objects += [Resource(folder + escape_path(n), i) for n, i in entries.files.items()]
+                for path, error in entries.errors.items():
+                    unreadable[root + escape_path(path)] = f"cannot be read: {error.strerror}"
             return Page(objects, unreadable)
 
         while True:
@@ -108,11 +110,7 @@ class FolderStorage:
 
     def _path(self, address: str) -> str:
         path = unescape_path(address.removeprefix(self._root))
-        if (
-            not address.startswith(self._root)
-            or "\0" in path
-            or {"", ".", ".."} & {*path.split("/")}
-        ):
+        if not address.startswith(self._root) or _NOT_A_PLAIN_PATH(path):
             raise ServiceError(Code.INVALID_ARGUMENT, f"{address} is no file below {self._root}")
         return path
 
@@ -123,9 +121,12 @@ class FolderStorage:
 
     async def _call(self, verb: str, path: str, work: Callable[[], T], *, alone: bool = False) -> T:
         """Quick calls share a trip to a thread, which costs more than they do."""
-        with _explained(verb, self._tree.root + path):
+        try:
             result: T = await (trio.to_thread.run_sync(work) if alone else self._calls.submit(work))
-            return result
+        except OSError as error:
+            problem = f"cannot {verb} {self._tree.root}{path}: {error.strerror}"
+            raise ServiceError(_CODES.get(error.errno or 0, Code.UNAVAILABLE), problem) from error
+        return result
 
 
 @asynccontextmanager
@@ -150,12 +151,3 @@ async def _run_in_thread(batch: list[Callable[[], Any]]) -> list[Any]:
             return error
 
     return await trio.to_thread.run_sync(lambda: [attempt(work) for work in batch])
-
-
-@contextmanager
-def _explained(verb: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        code = _CODES.get(error.errno or 0, Code.UNAVAILABLE)
-        raise ServiceError(code, f"cannot {verb} {path}: {error.strerror}") from error

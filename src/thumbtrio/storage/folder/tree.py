@@ -5,22 +5,36 @@ folders, and folders that hold thumbtrio's marker, are treated as absent.
 """
 
 import errno
+import itertools
 import os
-import secrets
+import random
 import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+import attrs
+
 MARKER = ".thumbtrio.json"
 SCRATCH = ".thumbtrio-tmp"
 
+_PART = 1000
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 def identity(status: os.stat_result) -> str:
     # No program can set the change time, so it gives away an overwrite that keeps size and mtime.
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
+
+
+@attrs.frozen
+class Entries:
+    """Part of one folder."""
+
+    folder: str
+    files: dict[str, str] = attrs.field(factory=dict)  # name: identity
+    subfolders: list[str] = attrs.field(factory=list)
+    errors: dict[str, OSError] = attrs.field(factory=dict)  # By path.
 
 
 class Tree:
@@ -30,7 +44,7 @@ class Tree:
     def find(self, path: str) -> tuple[str, os.stat_result] | None:
         """The file's real, full path and its status."""
         try:
-            if not self._is_reachable(os.path.dirname(path)):
+            if not self._is_reachable(_parent(path)):
                 return None
             status = os.lstat(self.root + path)
             if stat.S_ISLNK(status.st_mode):
@@ -59,12 +73,12 @@ class Tree:
             return data if identity(os.fstat(descriptor)) == wanted else None
 
     def write(self, path: str, data: bytes) -> os.stat_result:
-        scratch = f"{self.root}{SCRATCH}/{secrets.token_hex(8)}"
+        scratch = f"{self.root}{SCRATCH}/{random.getrandbits(64):x}"
         try:
             with open(scratch, "xb") as file:
                 file.write(data)
                 file.flush()
-                self._make_folder(os.path.dirname(path))
+                self._make_folder(_parent(path))
                 os.replace(scratch, self.root + path)
                 return os.fstat(file.fileno())
         except OSError:
@@ -78,7 +92,7 @@ class Tree:
             with suppress(FileNotFoundError):
                 os.unlink(self.root + path)
             with suppress(OSError):
-                while path := os.path.dirname(path):
+                while path := _parent(path):
                     os.rmdir(self.root + path)
 
     def clear_scratch(self) -> None:
@@ -89,44 +103,47 @@ class Tree:
             with suppress(FileNotFoundError):
                 os.unlink(f"{self.root}{SCRATCH}/{name}")
 
-    def walk(
-        self, top: str, enters: Callable[[str], bool]
-    ) -> Iterator[tuple[str, os.stat_result | OSError]]:
-        """Each file below `top` (blank, or ending in `/`), and each path that cannot be read."""
+    def walk(self, top: str, enters: Callable[[str], bool]) -> Iterator[Entries]:
+        """Everything below `top`, which is blank or ends in `/`, in parts of bounded size."""
         folders = [top]
         while folders:
             folder = folders.pop()
             try:
                 if self._is_reachable(folder.rstrip("/")):
-                    yield from self._scan(folder, folders, enters)
+                    for entries in self._scan(folder):
+                        folders += filter(enters, entries.subfolders)
+                        yield entries
             except OSError as error:
                 if not folder:
                     raise
                 if error.errno not in _ABSENT:
-                    yield folder, error
+                    yield Entries(folder, errors={folder: error})
 
-    def _scan(
-        self, folder: str, subfolders: list[str], enters: Callable[[str], bool]
-    ) -> Iterator[tuple[str, os.stat_result | OSError]]:
+    def _scan(self, folder: str) -> Iterator[Entries]:
+        # With a descriptor, each stat resolves one name and not the whole path.
         descriptor = os.open(self.root + folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            with os.scandir(descriptor) as entries:
-                for entry in entries:
-                    path = folder + entry.name
-                    try:
-                        if entry.is_file(follow_symlinks=False):
-                            yield path, entry.stat(follow_symlinks=False)
-                        elif entry.is_dir(follow_symlinks=False):
-                            if enters(path + "/"):
-                                subfolders.append(path + "/")
-                        elif found := self.find(path):
-                            yield path, found[1]
-                    except FileNotFoundError:
-                        pass
-                    except OSError as error:
-                        yield path, error
+            with os.scandir(descriptor) as listing:
+                while part := list(itertools.islice(listing, _PART)):
+                    yield self._examine(folder, part)
         finally:
             os.close(descriptor)
+
+    def _examine(self, folder: str, part: list[os.DirEntry[str]]) -> Entries:
+        entries = Entries(folder)
+        for entry in part:
+            try:
+                if entry.is_file(follow_symlinks=False):
+                    entries.files[entry.name] = identity(entry.stat(follow_symlinks=False))
+                elif entry.is_dir(follow_symlinks=False):
+                    entries.subfolders.append(f"{folder}{entry.name}/")
+                elif found := self.find(folder + entry.name):
+                    entries.files[entry.name] = identity(found[1])
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                entries.errors[folder + entry.name] = error
+        return entries
 
     def holds_any_file(self) -> bool:
         """A marker counts: it shows that this is the real folder, and no bare mount point."""
@@ -160,6 +177,10 @@ class Tree:
                 with suppress(FileExistsError):
                     os.mkdir(path)
             path += "/"
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
 def _outwait_timestamp(status: os.stat_result) -> None:
