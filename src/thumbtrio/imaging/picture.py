@@ -1,6 +1,7 @@
 """Decoded pixels, and the upright views that thumbnails take of them."""
 
 import math
+import operator
 
 import attrs
 from PIL import Image, ImageChops
@@ -17,6 +18,7 @@ except ImportError:  # It has no build for Linux on Arm, where Pillow's slower L
 _SAMPLES = 71, 67
 # Measured: sharp photographs reach 19, and pages of text start near 25.
 _BUSY_CONTRAST = 20
+_SQUARES = [level**2 for level in range(256)]
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -65,9 +67,15 @@ class Picture:
             self.image.resize(grid, Image.Resampling.NEAREST, (x, y, x + width, y + height))
             for x, y in ((0, 0), (1, 0), (0, 1))
         )
-        steps = (ImageChops.difference(here, there).convert("L") for there in neighbours)
         squares = sum(
-            count * step**2 for image in steps for step, count in enumerate(image.histogram())
+            sum(
+                map(
+                    operator.mul,
+                    _SQUARES,
+                    ImageChops.difference(here, there).convert("L").histogram(),
+                )
+            )
+            for there in neighbours
         )
         return math.sqrt(squares / math.prod(grid)) > _BUSY_CONTRAST * shrink
 

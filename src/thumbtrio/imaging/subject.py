@@ -27,7 +27,7 @@ def centre_on_subject(picture: Picture, upright: Size, box: Box) -> Box:
 
 def _interest(image: Image.Image) -> list[int]:
     """Each pixel's score: how it differs from its surroundings, how sharp it is, and skin."""
-    image = image.convert("YCbCr")
+    image = Image.merge("RGB", image.convert("YCbCr").split())  # Pillow cannot blur YCbCr.
     near = image.filter(ImageFilter.GaussianBlur(1))
     far = image.filter(ImageFilter.GaussianBlur(max(2, min(image.size) / 5)))
     contrasts = (band.tobytes() for band in ImageChops.difference(near, far).split())

@@ -4,6 +4,7 @@ It reads one pickled job at a time from the socket that is its standard input, a
 with a length and a pickle. The source waits in the file whose descriptor is the first argument.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -16,12 +17,15 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
+    gc.disable()  # Imports make no garbage worth the time to look for it.
     from PIL import Image
 
     from thumbtrio.imaging import Conversion
     from thumbtrio.renderer import RenderError
     from thumbtrio.specification import MAX_SIDE
 
+    gc.freeze()
+    gc.enable()
     # From here on, only C libraries would write there, about files that they do not name.
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
     source_file = int(sys.argv[1])

@@ -22,9 +22,17 @@ from thumbtrio.specification import Specification
 _COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("child.py")))
 _WARM_BYTES = 32 * 2**20
 _ENVIRONMENT = {
-    # Page faults cost as much as a resize: let glibc keep one picture's memory for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(_WARM_BYTES),
-    "MALLOC_TRIM_THRESHOLD_": str(4 * _WARM_BYTES),
+    # Page faults cost as much as a resize: have glibc keep one picture's memory for the next,
+    # and take the rest in huge pages.
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{name}={value}"
+        for name, value in (
+            ("mmap_threshold", _WARM_BYTES),
+            ("trim_threshold", 3 * _WARM_BYTES),
+            ("top_pad", _WARM_BYTES // 4),
+            ("hugetlb", 1),
+        )
+    ),
     # Some decoders import NumPy, whose idle threads would spin.
     "OPENBLAS_NUM_THREADS": "1",
 }

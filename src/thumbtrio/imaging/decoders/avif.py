@@ -1,10 +1,14 @@
 import io
 import math
+import re
 
 from PIL.AvifImagePlugin import AvifImageFile
 
 from thumbtrio.imaging.decoders.base import HEIF_BYTES_PER_PIXEL, Decoder, PillowDecoder
 from thumbtrio.imaging.profiles import named_in_heif
+
+# Hidden, because broken EXIF would fail the picture. AVIF has its own boxes for orientation.
+_EXIF_ITEM = re.compile(rb"(infe[\x02\x03]\0\0.{5,7})Exif", re.DOTALL)
 
 
 def open_decoder(source: bytes) -> Decoder:
@@ -13,7 +17,7 @@ def open_decoder(source: bytes) -> Decoder:
 
 class _Avif(PillowDecoder):
     def __init__(self, source: bytes) -> None:
-        super().__init__(AvifImageFile(io.BytesIO(source)))
+        super().__init__(AvifImageFile(io.BytesIO(_EXIF_ITEM.sub(rb"\1skip", source))))
         self.profile = self.profile or named_in_heif(source)
 
     def memory(self, shrink: float) -> int:

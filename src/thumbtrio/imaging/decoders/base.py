@@ -1,10 +1,10 @@
 """What all decoders share."""
 
 import math
-from typing import Any
 
-from PIL import ExifTags, Image
+from PIL import Image
 
+from thumbtrio.imaging.exif import exif_orientation
 from thumbtrio.imaging.geometry import Size
 from thumbtrio.imaging.picture import Picture
 
@@ -64,19 +64,3 @@ class PillowDecoder(Decoder):
         image = self._image
         del self._image  # So that it is freed as soon as it has been converted.
         return self._picture(image)
-
-
-def exif_orientation(data: bytes | memoryview | None) -> int:
-    """From 1 to 8. Missing or broken EXIF means upright."""
-    if not data:
-        return 1
-    try:
-        exif = Image.Exif()
-        exif.load(bytes(data))
-        return valid_orientation(exif.get(ExifTags.Base.Orientation))
-    except Exception:
-        return 1
-
-
-def valid_orientation(value: Any) -> int:
-    return int(value) if value in range(1, 9) else 1

@@ -9,8 +9,9 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile, zigzag_index
 
 from thumbtrio.imaging.decoders import jpeg_scans
-from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder, exif_orientation
+from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder
 from thumbtrio.imaging.decoders.jpeg_scans import END_OF_IMAGE, START_OF_SCAN, Need, Scan, Segment
+from thumbtrio.imaging.exif import exif_orientation
 from thumbtrio.imaging.picture import Picture
 from thumbtrio.renderer import Cause, RenderError
 

@@ -10,7 +10,8 @@ import deflate
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
-from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder, exif_orientation
+from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder
+from thumbtrio.imaging.exif import exif_orientation
 from thumbtrio.imaging.picture import Picture
 from thumbtrio.imaging.png_chunks import COLOUR_TYPES, SIGNATURE, assemble, chunk
 from thumbtrio.imaging.profiles import profile_for
@@ -19,9 +20,23 @@ _PALETTE = 3
 _MODES = {number: mode for mode, number in COLOUR_TYPES.items()} | {_PALETTE: "P"}
 _MODES_BY_BANDS = {len(mode): mode for mode in COLOUR_TYPES}
 _MAX_PROFILE_BYTES = 16 * 2**20
-# Smaller pictures do not repay importing NumPy; larger ones should not be held twice.
-_BANDED_PIXELS = range(2**18, 2**26)
+# libdeflate is twice as fast as zlib, but cannot stream. Larger pictures are not held twice.
+_MAX_INFLATED_BYTES = 2**27
+# Smaller pictures do not repay importing NumPy.
+_MIN_BANDED_PIXELS = 2**18
+# For each pass of an interlaced picture: left, top, and the steps across and down.
+_ADAM7 = (
+    (0, 0, 8, 8),
+    (4, 0, 8, 8),
+    (0, 4, 4, 8),
+    (2, 0, 4, 4),
+    (0, 2, 2, 4),
+    (1, 0, 2, 2),
+    (0, 1, 1, 2),
+)
 _BAND_BYTES = 2**19
+# With this much shrinking left to Lanczos, averaging does not show even in text.
+_MARGIN = 4
 
 
 def open_decoder(source: bytes) -> Decoder:
@@ -31,11 +46,9 @@ def open_decoder(source: bytes) -> Decoder:
 class _Png(Decoder):
     def __init__(self, source: bytes) -> None:
         self._chunks = chunks = _read_chunks(source)
-        width, height, self._depth, colour_type, self._interlaced = struct.unpack(
-            ">IIBBxxB", chunks[b"IHDR"]
-        )
-        if colour_type not in _MODES:
-            raise ValueError(f"there is no PNG colour type {colour_type}")
+        width, height, depth, colour_type, interlaced = struct.unpack(">IIBBxxB", chunks[b"IHDR"])
+        if colour_type not in _MODES or depth not in (1, 2, 4, 8, 16):
+            raise ValueError(f"there is no PNG colour type {colour_type} of depth {depth}")
         self.size, self.mode = (width, height), _MODES[colour_type]
         self.has_alpha = "A" in self.mode or b"tRNS" in chunks
         self.orientation = exif_orientation(chunks.get(b"eXIf"))
@@ -44,35 +57,50 @@ class _Png(Decoder):
             packed = chunks[b"iCCP"].partition(b"\0\0")[2]
             self.profile = zlib.decompressobj().decompress(packed, _MAX_PROFILE_BYTES)
 
+        self._inflated_bytes = _inflated_bytes(self.size, depth * len(self.mode), interlaced)
         # Pillow clamps 16-bit grey, and misses transparent colours that are not 8 bits deep.
-        self._needs_libpng = self._depth == 16 or (b"tRNS" in chunks and self.mode != "P")
+        self._needs_libpng = depth == 16 or (b"tRNS" in chunks and self.mode != "P")
         self._is_banded = (
-            self._depth == 8
-            and width * height in _BANDED_PIXELS
-            and not (self._interlaced or self._needs_libpng or self.mode == "P")
+            depth == 8
+            and width * height >= _MIN_BANDED_PIXELS
+            and self._inflated_bytes <= _MAX_INFLATED_BYTES
+            and not (interlaced or self._needs_libpng or self.mode == "P")
         )
 
+    def reduction(self, shrink: float) -> int:
+        # Averaging bands as they arrive saves ever holding the whole picture.
+        return max(1, int(shrink / _MARGIN)) if self._is_banded and not self.has_alpha else 1
+
     def memory(self, shrink: float) -> int:
-        bands = len(self.mode) + (b"tRNS" in self._chunks)
-        extra = 3 * bands if self._needs_libpng else bands if self._is_banded else 0
-        return (
-            super().memory(shrink) + extra * math.prod(self.size) + 3 * len(self._chunks[b"IDAT"])
-        )
+        inflated = self._inflated_bytes * (self._inflated_bytes <= _MAX_INFLATED_BYTES)
+        rows = inflated if self._is_banded else 3 * inflated
+        samples = 3 * (len(self.mode) + 1) * math.prod(self.size) * self._needs_libpng
+        return super().memory(1) + 3 * len(self._chunks[b"IDAT"]) + rows + samples
 
     def decode(self, shrink: float) -> Picture:
         if self._is_banded:
-            # libdeflate also refuses faults that do no harm, such as data after the last row.
-            with contextlib.suppress(deflate.DeflateError):
-                return self._picture(self._decode_in_bands())
+            return self._decode_in_bands(self.reduction(shrink))
+        if self._inflated_bytes <= _MAX_INFLATED_BYTES:
+            self._chunks[b"IDAT"] = bytes(deflate.zlib_compress(self._inflate(), 0))
         names = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
-        kept = [chunk(name, self._chunks[name]) for name in names if name in self._chunks]
+        kept = (chunk(name, self._chunks[name]) for name in names if name in self._chunks)
         file = b"".join((SIGNATURE, *kept, chunk(b"IEND", b"")))
         if self._needs_libpng:
             return self._picture(_decode_with_libpng(file))
         return self._picture(PngImageFile(io.BytesIO(file)))
 
-    def _decode_in_bands(self) -> Image.Image:
-        """Inflate with libdeflate, which is twice as fast as zlib, and unfilter with libpng.
+    def _inflate(self) -> memoryview:
+        packed = self._chunks[b"IDAT"]
+        try:
+            rows = memoryview(deflate.zlib_decompress(packed, self._inflated_bytes))
+        except deflate.DeflateError:  # It also refuses what is harmless, such as a row too many.
+            rows = memoryview(zlib.decompressobj().decompress(packed, self._inflated_bytes))
+        if len(rows) < self._inflated_bytes:
+            raise ValueError(TRUNCATED)
+        return rows
+
+    def _decode_in_bands(self, reduction: int) -> Picture:
+        """Undo the row filters with libpng, which is twice as fast at it as Pillow.
 
         libpng takes only files, so each band of rows is wrapped as an uncompressed PNG that is
         small enough to stay in the cache. It starts with the row above, to which filters refer.
@@ -81,19 +109,27 @@ class _Png(Decoder):
 
         width, height = self.size
         stride = 1 + width * len(self.mode)
-        rows = memoryview(deflate.zlib_decompress(self._chunks[b"IDAT"], stride * height))
-        if len(rows) < stride * height:
-            raise ValueError(TRUNCATED)
-        image = Image.new(self.mode, self.size, None)
+        rows = self._inflate()
+        extent = width / reduction, height / reduction
+        image = Image.new(self.mode, (math.ceil(extent[0]), math.ceil(extent[1])), None)
         above = bytes(stride)
-        step = math.ceil(_BAND_BYTES / stride)
+        step = reduction * math.ceil(_BAND_BYTES / stride / reduction)
         for top in range(0, height, step):
             band = above + rows[top * stride : (top + step) * stride]
             count = len(band) // stride - 1
             samples = png_decode(assemble(self.mode, (width, count + 1), band, level=0))
-            image.paste(Image.frombytes(self.mode, (width, count), samples[1:].data), (0, top))
+            part = Image.frombytes(self.mode, (width, count), samples[1:].data)
+            image.paste(part.reduce(reduction) if reduction > 1 else part, (0, top // reduction))
             above = b"\0" + samples[-1].tobytes()
-        return image
+        return self._picture(image, extent)
+
+
+def _inflated_bytes(size: tuple[int, int], pixel_bits: int, interlaced: bool) -> int:
+    total = 0
+    for left, top, across, down in _ADAM7 if interlaced else [(0, 0, 1, 1)]:
+        if pixels := len(range(left, size[0], across)):
+            total += (1 + math.ceil(pixels * pixel_bits / 8)) * len(range(top, size[1], down))
+    return total
 
 
 def _decode_with_libpng(file: bytes) -> Image.Image:

@@ -9,7 +9,8 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
 
-from thumbtrio.imaging.decoders.base import Decoder, PillowDecoder, valid_orientation
+from thumbtrio.imaging.decoders.base import Decoder, PillowDecoder
+from thumbtrio.imaging.exif import valid_orientation
 
 _PLANAR = 2
 _WEBP = 50001

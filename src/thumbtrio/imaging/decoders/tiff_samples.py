@@ -12,7 +12,8 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from thumbtrio.imaging.colour import to_srgb
 from thumbtrio.imaging.decoders.arrays import to_image
-from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder, valid_orientation
+from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder
+from thumbtrio.imaging.exif import valid_orientation
 from thumbtrio.imaging.picture import Picture
 
 _MODES: dict[int, str] = {

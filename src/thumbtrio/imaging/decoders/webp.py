@@ -12,11 +12,12 @@ from ctypes import c_int, c_size_t, c_uint32, c_void_p
 from PIL import Image, _webp
 from PIL.WebPImagePlugin import WebPImageFile
 
-from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder, exif_orientation
+from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder
+from thumbtrio.imaging.exif import exif_orientation
 from thumbtrio.imaging.picture import Picture
 
-# libwebp scales by averaging areas, which aliases unless Lanczos does the last halving.
-_MARGIN = 2
+# libwebp scales by averaging areas, which aliases unless Lanczos has some shrinking left to do.
+_MARGIN = 1.5
 # Less than this saves no time.
 _LEAST_REDUCTION = 1.5
 _ABI_VERSION = 0x0209

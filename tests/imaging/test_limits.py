@@ -1,0 +1,118 @@
+import random
+import struct
+
+import pytest
+from PIL import Image
+
+from tests.imaging.pictures import is_near, saved, scene, thumbnail
+from thumbtrio import Limits, RenderError, Specification, render
+from thumbtrio.imaging import Conversion
+from thumbtrio.imaging.exif import exif_orientation
+from thumbtrio.imaging.png_chunks import chunk
+from thumbtrio.renderer import Cause
+
+ICON = [Specification(32, 32, "jpeg")]
+
+
+def claiming(format, side):
+    """A tiny file whose header claims `side` by `side` pixels."""
+    source = saved(Image.new("RGB", (77, 77)), format, sizes=[(77, 77)])
+    if format in ("PNG", "ICO"):
+        start = source.index(b"IHDR")
+        header = struct.pack(">II", side, side) + source[start + 12 : start + 17]
+        return source[: start - 4] + chunk(b"IHDR", header) + source[start + 21 :]
+    layout = {"JPEG": ">HH", "GIF": "<HH", "BMP": "<II", "TIFF": "<I"}[format]
+    count = len(layout) - 1
+    return source.replace(struct.pack(layout, *[77] * count), struct.pack(layout, *[side] * count))
+
+
+def flat_jpeg(width, height):
+    """A grey picture of any size, without ever holding its pixels."""
+    source = saved(Image.new("RGB", (16, 16), (128, 128, 128)), "JPEG")
+    start = source.index(b"\xff\xda") + 14
+    header = source[:start].replace(b"\x08\0\x10\0\x10", struct.pack(">BHH", 8, height, width))
+    return header + source[start:-2] * (width // 16 * (height // 16)) + source[-2:]
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "ICO", "GIF", "BMP", "TIFF"])
+def test_a_huge_claim_is_refused_from_the_header(format):
+    with pytest.raises(RenderError, match="60000x60000") as failure:
+        Conversion(claiming(format, 60_000), ICON, Limits())
+    assert failure.value.cause is Cause.OVER_LIMIT
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ({"source_bytes": 100}, "file has"),
+        ({"pixels": 6143}, "96x64"),
+        ({"memory_bytes": 9999}, "memory"),
+    ],
+)
+def test_each_limit_is_checked_before_decoding(limit, words):
+    with pytest.raises(RenderError, match=words) as failure:
+        Conversion(saved(scene()), ICON, Limits(**limit))
+    assert failure.value.cause is Cause.OVER_LIMIT
+
+
+def test_the_time_limit_is_checked_between_steps():
+    with pytest.raises(RenderError) as failure:
+        render(saved(scene()), ICON, limits=Limits(seconds=0))
+    assert failure.value.cause is Cause.TIMED_OUT
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"), [((16320, 12240), (512, 384)), ((30000, 2000), (512, 34))]
+)
+def test_very_large_photographs_render(size, expected):
+    image = thumbnail(flat_jpeg(*size), 512)
+    assert image.size == expected
+    assert is_near(image.getpixel((511, expected[1] - 1)), (128, 128, 128))
+
+
+def test_an_absurd_output_fails_alone():
+    transforms = ["scale_by_width", "scale_and_crop", "fit", "thumbnail"]
+    specifications = [Specification(256, 256, transform=name) for name in transforms]
+    refusal, *others = Conversion(saved(Image.new("L", (1, 5000))), specifications, Limits()).run()
+    assert (refusal.cause, "256x1280000" in str(refusal)) == (Cause.OVER_LIMIT, True)
+    assert [(other.width, other.height) for other in others] == [(256, 256), (256, 256), (1, 256)]
+
+
+def mutations(source, count):
+    dice = random.Random(len(source))
+    for _ in range(count):
+        data = bytearray(source)
+        for _ in range(dice.randint(1, 3)):
+            at = int(len(data) * dice.random() ** 3)  # Most structure is near the start.
+            damage = dice.choice([b"", b"\0", b"\xff", dice.randbytes(1), dice.randbytes(4)])
+            data[at : at + dice.choice([0, 1, 1, 1, 4, 50])] = damage
+        yield bytes(data)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        *((format, {}) for format in ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "ICO", "AVIF")),
+        ("JPEG", {"progressive": True}),
+        ("ICO", {"bitmap_format": "bmp"}),
+    ],
+)
+def test_damage_gives_a_thumbnail_or_a_permanent_error(format, options):
+    outcomes = set()
+    for source in mutations(saved(scene(), format, **options), 400):
+        try:
+            render(source, [Specification(8, 8, "jpeg")], limits=Limits(pixels=10**6))
+            outcomes.add("rendered")
+        except RenderError as error:
+            outcomes.add("retryable" if error.retryable else "refused")
+    assert outcomes == {"rendered", "refused"}
+
+
+@pytest.mark.parametrize("order", ["<", ">"])
+def test_any_exif_gives_an_orientation(order):
+    exif = Image.Exif()
+    exif.endian = order
+    exif.update({0x010F: "maker", 0x0112: 6})
+    assert exif_orientation(exif.tobytes()) == 6
+    assert {exif_orientation(data) for data in mutations(exif.tobytes(), 3000)} <= set(range(1, 9))
