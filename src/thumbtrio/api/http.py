@@ -70,6 +70,17 @@ class _ImpatientStream(trio.abc.Stream):
         await self._stream.aclose()
 
 
+class _Http1Server(TCPServer):
+    """Declines upgrades: over HTTP/2, Hypercorn never ends a response whose client has left."""
+
+    async def _read_data(self) -> None:
+        async def stay(_: object) -> None:
+            pass
+
+        cast(Any, self.protocol.protocol)._check_protocol = stay
+        await super()._read_data()
+
+
 def _config(rules: RequestRules) -> Config:
     config = Config()
     config.errorlog = log
@@ -118,7 +129,7 @@ async def open_http_server(
             stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
         connections.add(connection)
         try:
-            await TCPServer(guarded, config, context, ConnectionState({}), stream).run()
+            await _Http1Server(guarded, config, context, ConnectionState({}), stream).run()
         except Exception as error:
             log.debug("[HTTP] a connection failed: %r", error)
         finally:
