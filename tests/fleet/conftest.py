@@ -1,12 +1,11 @@
 import os
-import uuid
 from importlib.util import find_spec
 from unittest import mock
 
-import attrs
 import pytest
 
 from tests.fleet import servers
+from tests.fleet.deployment import Bucket, Deployment
 from thumbtrio.rpc.bridge import open_bridge
 from thumbtrio.storage.s3 import open_s3
 
@@ -50,40 +49,6 @@ def moto(tmp_path_factory):
         yield endpoint
 
 
-@attrs.frozen
-class Bucket:
-    """A new bucket, as seen through boto3."""
-
-    endpoint: str
-    client: object
-    name: str
-
-    @classmethod
-    def create(cls, endpoint):
-        bucket = cls(endpoint, servers.aws_client("s3", endpoint), f"b{uuid.uuid4().hex[:12]}")
-        bucket.client.create_bucket(Bucket=bucket.name)
-        return bucket
-
-    @property
-    def root(self):
-        return f"s3://{self.name}/"
-
-    def put(self, key, data):
-        self.client.put_object(Bucket=self.name, Key=key, Body=data)
-
-    def get(self, key):
-        return self.client.get_object(Bucket=self.name, Key=key)
-
-    def delete(self, key):
-        self.client.delete_object(Bucket=self.name, Key=key)
-
-    def keys(self, prefix=""):
-        pages = self.client.get_paginator("list_objects_v2").paginate(
-            Bucket=self.name, Prefix=prefix
-        )
-        return {entry["Key"] for page in pages for entry in page.get("Contents", ())}
-
-
 @pytest.fixture
 def bucket(seaweedfs, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", seaweedfs)
@@ -94,6 +59,18 @@ def bucket(seaweedfs, monkeypatch):
 def moto_bucket(moto, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto)
     return Bucket.create(moto)
+
+
+@pytest.fixture
+def fleet(bucket, rabbitmq, tmp_path):
+    with Deployment(bucket, tmp_path, rabbitmq.url) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def solo(bucket, tmp_path):
+    with Deployment(bucket, tmp_path) as deployment:
+        yield deployment
 
 
 @pytest.fixture

@@ -73,17 +73,18 @@ async def test_bytes_and_content_type_are_stored_as_given(bucket, s3):
 
 async def test_a_listing_pages_through_and_jumps_over_a_refused_folder(bucket, s3):
     wanted = {f"{bucket.root}p/{name}" for name in ["-.jpg", ".thumbs.jpg", ".thumbs0", "z/a.jpg"]}
-    refused = {f"{bucket.root}p/.thumbs/{number % 7}/{number}" for number in range(1200)}
+    refused = {f"{bucket.root}p/.thumbs/{number % 7}/{number}" for number in range(2100)}
     await gather(lambda address: s3.write(address, b"", "image/png"), wanted | refused)
     everything = await listed(s3, bucket.root + "p/")
     assert sorted(found.address for found in everything) == sorted(wanted | refused)
-    some = await listed(s3, bucket.root + "p/", lambda folder: not folder.endswith("/.thumbs/"))
-    assert wanted <= {found.address for found in some}
-    assert len(some) <= 1000 + len(wanted)
+    listing = s3.list(bucket.root + "p/", lambda folder: not folder.endswith("/.thumbs/"))
+    pages = [page async for page in listing]
+    assert {found.address for page in pages for found in page.objects} == wanted
+    assert len(pages) == 2
 
 
 async def test_a_missing_bucket_is_not_an_empty_one(bucket, s3):
-    with pytest.raises(ServiceError, match="s3://no-such-bucket/: NoSuchBucket"):
+    with pytest.raises(ServiceError, match="s3://no-such-bucket: NoSuchBucket"):
         await listed(s3, "s3://no-such-bucket/photos/")
 
 

@@ -106,7 +106,7 @@ class BucketLedger:
         return f"{self._by_hash}{hashlib.sha256(source.encode()).hexdigest()[:32]}/"
 
     async def _list(self, prefix: str, deep: bool = True) -> AsyncGenerator[list[_Entry], None]:
-        async with aclosing(self._storage.list(prefix, lambda _: deep)) as pages:
+        async with aclosing(self._storage.list(prefix, None if deep else lambda _: False)) as pages:
             async for page in pages:
                 for address, reason in page.unreadable.items():
                     raise ServiceError(Code.UNAVAILABLE, f"cannot list {address}: {reason}")

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from urllib.parse import unquote_plus
 from xml.etree import ElementTree
 
@@ -54,6 +55,7 @@ class S3Storage:
         bucket, key_prefix = keys.split(prefix)
         query = {"list-type": "2", "encoding-type": "url", "prefix": key_prefix}
         position: dict[str, str] = {}
+        enters = enters and lru_cache(256)(enters)  # Keys come sorted, so folders repeat.
 
         def refused_folder(key: str) -> str:
             end = len(key_prefix)
@@ -102,11 +104,12 @@ def _parse_listing(prefix: str, body: bytes) -> tuple[dict[str, str], str]:
 def _page(bucket: str, etags: dict[str, str], refused_folder: Callable[[str], str]) -> Page:
     objects, unreadable = [], {}
     for key, etag in etags.items():
-        if key.endswith("/"):  # What a console makes when asked for a folder.
+        # A key that ends in a slash is what a console makes when asked for a folder.
+        if key.endswith("/") or refused_folder(key):
             continue
         if keys.has_address(key):
             objects.append(Resource(keys.address_of(bucket, key), etag))
-        elif not refused_folder(key):
+        else:
             unreadable[keys.address_of(bucket, key)] = keys.NO_ADDRESS
     return Page(objects, unreadable)
 
