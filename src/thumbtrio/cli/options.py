@@ -27,6 +27,7 @@ def with_settings(settings_class: type) -> Callable[[Callback], Callback]:
             with reporting_errors():
                 return callback(load(settings_class, flags, os.environ), **parameters)
 
+        command.settings_class = settings_class  # type: ignore[attr-defined]  # For the manual.
         for flag, wanted in reversed(flagged.items()):
             _option(flag, wanted)(command)
         return command
