@@ -99,6 +99,15 @@ def test_destinations_are_distinct_short_and_recognised(pair):
     assert len(unescape_path(first).rpartition("/")[2].encode(errors="surrogateescape")) <= 255
 
 
+def test_a_key_that_would_be_too_long_is_shortened():
+    template = PathTemplate.mirroring("s3://b/", "s3://b/.thumbs/")
+    keys = [f"{'d' * 200}/" * 5 + name for name in ("1/a.jpg", "2/a.jpg")]
+    first, second = (template.render(Resource("s3://b/" + key), PNG) for key in keys)
+    assert first != second
+    assert len(first.removeprefix("s3://b/")) <= 1024
+    assert template.matches(first)
+
+
 @pytest.mark.parametrize(
     ("glob", "excluded", "kept"),
     [

@@ -11,7 +11,7 @@ from thumbtrio.events import Event
 from thumbtrio.pipeline.template import PathTemplate
 
 REFERENCE_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "gif", "bmp", "tiff", "tif", "webp", "ico"})
-ALL_EXTENSIONS = REFERENCE_EXTENSIONS | {"avif", "heic", "heif"}
+ALL_EXTENSIONS = REFERENCE_EXTENSIONS | {"avif", "heic", "heif", "hif", "jfif", "jpe", "apng"}
 
 
 class Refusal(enum.Enum):

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import re
 from typing import Self
 
@@ -31,7 +32,7 @@ _SHAPES = {
     "output_encoding": re.compile("jpeg|webp|heic|heif|avif|tiff|jpg|png|gif|bmp|tif"),
 }
 _PATH, _FILENAME, _RELATIVE = "resource_path", "resource_filename", "resource_relative_path"
-_MAX_NAME_BYTES = 255
+_MAX_NAME_BYTES, _MAX_KEY_BYTES = 255, 1024
 
 
 @attrs.frozen
@@ -142,13 +143,17 @@ def _url_with_host(address: str, what: str) -> str:
 
 
 def _shortened(destination: str) -> str:
-    """Keep the last segment within what file systems allow, and still unique."""
-    folder, _, escaped = destination.rpartition("/")
-    if len(escaped) <= _MAX_NAME_BYTES:
+    """Keep a file's name, and a bucket's whole key, within their limits and still unique."""
+    if len(destination) <= _MAX_NAME_BYTES:
         return destination
-    name = unescape_path(escaped).encode(errors="surrogateescape")
-    if len(name) <= _MAX_NAME_BYTES:
+    scheme, _, host, escaped = destination.split("/", 3)
+    path = unescape_path(escaped).encode(errors="surrogateescape")
+    folder, _, name = path.rpartition(b"/")
+    max_path = _MAX_KEY_BYTES if scheme == "s3:" else math.inf
+    if len(name) <= _MAX_NAME_BYTES and len(path) <= max_path:
         return destination
-    digest = hashlib.sha256(name).hexdigest()[:32]
-    start = escape_path(name[:200].decode(errors="ignore"))
-    return f"{folder}/{start}~{digest}.{escaped.rpartition('.')[2]}"
+    start, suffix = name[:200].decode(errors="ignore"), escaped.rpartition(".")[2]
+    while len(folder) + 1 + _MAX_NAME_BYTES > max_path:
+        folder = folder.rpartition(b"/")[0]
+    kept = escape_path(f"{folder.decode(errors='surrogateescape')}/{start}")
+    return f"{scheme}//{host}/{kept}~{hashlib.sha256(path).hexdigest()[:32]}.{suffix}"
