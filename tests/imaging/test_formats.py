@@ -102,9 +102,11 @@ def test_broken_exif_is_ignored_in_heif(format):
 
 
 @pytest.mark.parametrize("bands", [1, 2, 3, 4])
-def test_sixteen_bit_png_is_scaled_not_clamped(bands):
-    source = imagecodecs.png_encode(numpy.full((8, 8, bands), 0x8080, numpy.uint16))
-    assert set(middle(thumbnail(source))) == {128}
+@pytest.mark.parametrize("size", [(9, 8), (701, 500)])
+def test_sixteen_bit_png_is_scaled_not_clamped(bands, size):
+    image = scene(size).convert(["L", "LA", "RGB", "RGBA"][bands - 1])
+    source = imagecodecs.png_encode(numpy.asarray(image).astype(numpy.uint16) * 256 + 99)
+    assert thumbnail(source).convert(image.mode).tobytes() == image.tobytes()
 
 
 def test_a_transparent_colour_is_matched_at_its_own_depth():

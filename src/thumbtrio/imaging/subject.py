@@ -35,8 +35,8 @@ def _interest(image: Image.Image) -> list[int]:
     _, blues, reds = (band.tobytes() for band in near.split())
     # Squared, so that one strong subject outweighs a wide, faint texture.
     return [
-        (light // 2 + 2 * (blue + red) + 2 * edge) ** 2
-        * (3 if cb in _SKIN[0] and cr in _SKIN[1] else 1)
+        (light // 2 + 2 * (blue + red) + 4 * edge) ** 2
+        * (2 if cb in _SKIN[0] and cr in _SKIN[1] else 1)
         for light, blue, red, edge, cb, cr in zip(*contrasts, detail, blues, reds, strict=True)
     ]
 

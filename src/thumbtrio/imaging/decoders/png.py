@@ -58,14 +58,16 @@ class _Png(Decoder):
             self.profile = zlib.decompressobj().decompress(packed, _MAX_PROFILE_BYTES)
 
         self._inflated_bytes = _inflated_bytes(self.size, depth * len(self.mode), interlaced)
-        # Pillow clamps 16-bit grey, and misses transparent colours that are not 8 bits deep.
-        self._needs_libpng = depth == 16 or (b"tRNS" in chunks and self.mode != "P")
+        has_colour_key = b"tRNS" in chunks and self.mode != "P"
+        self._is_deep = depth == 16
         self._is_banded = (
-            depth == 8
+            depth >= 8
             and width * height >= _MIN_BANDED_PIXELS
             and self._inflated_bytes <= _MAX_INFLATED_BYTES
-            and not (interlaced or self._needs_libpng or self.mode == "P")
+            and not (interlaced or has_colour_key or self.mode == "P")
         )
+        # Pillow clamps 16-bit grey, and misses transparent colours that are not 8 bits deep.
+        self._needs_libpng = has_colour_key or (self._is_deep and self.mode == "L")
 
     def reduction(self, shrink: float) -> int:
         # Averaging bands as they arrive saves ever holding the whole picture.
@@ -74,7 +76,7 @@ class _Png(Decoder):
     def memory(self, shrink: float) -> int:
         inflated = self._inflated_bytes * (self._inflated_bytes <= _MAX_INFLATED_BYTES)
         rows = inflated if self._is_banded else 3 * inflated
-        samples = 3 * (len(self.mode) + 1) * math.prod(self.size) * self._needs_libpng
+        samples = 2 * (len(self.mode) + 1) * math.prod(self.size) * self._needs_libpng
         return super().memory(1) + 3 * len(self._chunks[b"IDAT"]) + rows + samples
 
     def decode(self, shrink: float) -> Picture:
@@ -108,16 +110,22 @@ class _Png(Decoder):
         from imagecodecs import png_decode
 
         width, height = self.size
-        stride = 1 + width * len(self.mode)
+        stride = self._inflated_bytes // height
         rows = self._inflate()
         extent = width / reduction, height / reduction
         image = Image.new(self.mode, (math.ceil(extent[0]), math.ceil(extent[1])), None)
-        above = bytes(stride)
+        above = bytes(1 + width * len(self.mode))
         step = reduction * math.ceil(_BAND_BYTES / stride / reduction)
         for top in range(0, height, step):
-            band = above + rows[top * stride : (top + step) * stride]
-            count = len(band) // stride - 1
-            samples = png_decode(assemble(self.mode, (width, count + 1), band, level=0))
+            count = min(step, height - top)
+            band = rows[top * stride : (top + count) * stride]
+            file = assemble(
+                self.mode,
+                (width, count + 1),
+                above + (_high_bytes(band, count) if self._is_deep else band),
+                level=0,
+            )
+            samples = png_decode(file)
             part = Image.frombytes(self.mode, (width, count), samples[1:].data)
             image.paste(part.reduce(reduction) if reduction > 1 else part, (0, top // reduction))
             above = b"\0" + samples[-1].tobytes()
@@ -130,6 +138,14 @@ def _inflated_bytes(size: tuple[int, int], pixel_bits: int, interlaced: bool) ->
         if pixels := len(range(left, size[0], across)):
             total += (1 + math.ceil(pixels * pixel_bits / 8)) * len(range(top, size[1], down))
     return total
+
+
+def _high_bytes(rows: memoryview, count: int) -> bytes:
+    """Filters work byte by byte, so the high bytes of 16-bit rows are valid 8-bit rows."""
+    import numpy
+
+    table = numpy.frombuffer(rows, numpy.uint8).reshape(count, -1)
+    return numpy.hstack((table[:, :1], table[:, 1::2])).tobytes()
 
 
 def _decode_with_libpng(file: bytes) -> Image.Image:

@@ -1,4 +1,4 @@
-"""TIFF: Pillow for the ordinary 8-bit layouts, and `tiff_samples` for all the others."""
+"""TIFF: Pillow for the ordinary layouts, and `tiff_samples` for all the others."""
 
 import contextlib
 import io
@@ -13,6 +13,7 @@ from thumbtrio.imaging.decoders.base import Decoder, PillowDecoder
 from thumbtrio.imaging.exif import valid_orientation
 
 _PLANAR = 2
+_DEFLATE = 8, 32946
 _WEBP = 50001
 _BIG_ENDIAN_BIGTIFF = b"MM\0+"
 
@@ -21,16 +22,23 @@ def open_decoder(source: bytes) -> Decoder:
     if not source.startswith(_BIG_ENDIAN_BIGTIFF):
         with contextlib.suppress(SyntaxError, OSError, ValueError):
             file = _File(io.BytesIO(source))
-            tags = file.tag_v2
-            if (
-                max(tags.get(Tag.BitsPerSample, (1,))) <= 8
-                and (tags.get(Tag.PlanarConfiguration) != _PLANAR or len(file.getbands()) == 1)
-                and tags.get(Tag.Compression) != _WEBP
-            ):
+            if _suits_pillow(file, len(source)):
                 return _Tiff(file)
     from thumbtrio.imaging.decoders.tiff_samples import TiffSamples
 
     return TiffSamples(source)
+
+
+def _suits_pillow(file: TiffImageFile, length: int) -> bool:
+    tags = file.tag_v2
+    bits, samples = max(tags.get(Tag.BitsPerSample, (1,))), tags.get(Tag.SamplesPerPixel, 1)
+    compression = tags.get(Tag.Compression)
+    # tifffile inflates faster, which repays importing it for a large file.
+    if compression == _WEBP or (compression in _DEFLATE and length > 2**20):
+        return False
+    if samples > 1 and tags.get(Tag.PlanarConfiguration) == _PLANAR:
+        return (file.mode, samples, bits) == ("RGB", 3, 8)
+    return bool(bits <= 8 or (bits == 16 and file.mode in ("RGB", "RGBA", "CMYK")))
 
 
 class _File(TiffImageFile):
@@ -63,8 +71,8 @@ class _Tiff(PillowDecoder):
         tags = file.tag_v2
         rows = min(file.height, tags.get(Tag.RowsPerStrip, file.height))
         self._piece = tags.get(Tag.TileWidth, file.width), tags.get(Tag.TileLength, rows)
-        if not file.use_load_libtiff:
-            self._piece = 0, 0
+        bits: int = sum(tags.get(Tag.BitsPerSample, (1,)))
+        self._pixel_bytes = math.ceil(bits / 8) if file.use_load_libtiff else 0
 
     def memory(self, shrink: float) -> int:
-        return super().memory(shrink) + int(math.prod(self._piece)) * Image.getmodebands(self.mode)
+        return super().memory(shrink) + int(math.prod(self._piece)) * self._pixel_bytes

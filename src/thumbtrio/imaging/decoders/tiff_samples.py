@@ -2,16 +2,14 @@
 
 import io
 import math
-from typing import Any
 
 import numpy
 import tifffile
-from numpy.typing import NDArray
 from PIL import Image, ImageChops
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from thumbtrio.imaging.colour import to_srgb
-from thumbtrio.imaging.decoders.arrays import to_image
+from thumbtrio.imaging.decoders.arrays import Samples, to_image
 from thumbtrio.imaging.decoders.base import TRUNCATED, Decoder
 from thumbtrio.imaging.exif import valid_orientation
 from thumbtrio.imaging.picture import Picture
@@ -48,11 +46,10 @@ class TiffSamples(Decoder):
 
     def memory(self, shrink: float) -> int:
         page = self._page
-        is_integer = page.dtype is not None and page.dtype.kind in "ub" and page.bitspersample <= 16
-        # The samples; a strip or tile of them, twice; and their copies on the way to 8 bits.
+        # The samples; a strip or tile of them, twice; and a palette's 16-bit colours.
         piece = math.prod(page.chunks) * math.ceil(page.bitspersample / 8)
-        copies = page.size * (2 if is_integer and self.mode != "LAB" else 16)
-        return super().memory(shrink) + page.nbytes + 2 * piece + copies
+        pieces = 0 if page.is_contiguous else 2 * piece
+        return super().memory(shrink) + page.nbytes + pieces + 6 * page.size * (self.mode == "P")
 
     def decode(self, shrink: float) -> Picture:
         page, bands = self._page, Image.getmodebands(self.mode)
@@ -67,20 +64,10 @@ class TiffSamples(Decoder):
             image = Image.merge(mode, (*image.convert("RGB").split(), alpha))
         return self._picture(image)
 
-    def _colours(self, samples: NDArray[Any]) -> Image.Image:
+    def _colours(self, samples: Samples) -> Image.Image:
         page = self._page
         if self.mode == "P":
             return to_image(numpy.asarray(page.colormap).T[samples[..., 0]], "RGB")
-        if self.mode == "LAB" and samples.dtype.kind == "f":
-            scaled = (samples * numpy.array((2.55, 1, 1), numpy.float32)).round()
-            return to_image(
-                scaled.clip((0, -128, -128), (255, 127, 127))
-                .astype(numpy.int16)
-                .astype(numpy.uint8),
-                "LAB",
-            )
-        if self.mode == "LAB":  # Lightness is unsigned and the rest signed, whatever the tags say.
-            samples = samples.view(f"u{samples.itemsize}")
         # As libvips and image editors write it, float RGB with no profile is linear.
         linear = self.mode == "RGB" and not self.profile
         image = to_image(samples, self.mode, page.bitspersample, linear=linear)
