@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -62,23 +63,22 @@ class Server:
                 assert self.publisher.BatchPublishEvents(batch).results[-1].success
 
     def consume(self, count: int) -> Iterator[Any]:
-        """Acknowledges as a careful client does: all that is ready, without waiting for more."""
+        """One acknowledgement to a request: the simplest client, and the dearest to serve."""
 
         def settlements() -> Iterator[dict[str, Any]]:
             yield {"queue_id": "q"}
-            for first in iter(tags.get, None):
-                ready = [first, *(tags.get() for _ in range(tags.qsize()))]
-                yield {"ack_delivery_tags": filter(None, ready)}
-                if None in ready:
-                    return
+            for tag in iter(tags.get, None):
+                yield {"ack_delivery_tags": [tag]}
+            sent.set()
 
+        sent = threading.Event()
         tags: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         stream = self.consumer.ConsumeDurableEventsWithAcks(settlements())
         for response in islice(stream, count):
             tags.put(response.delivery_tag)
             yield response.events[0]
         tags.put(None)
-        time.sleep(0.1)
+        sent.wait()
         stream.cancel()
 
     def throughput(self, *, rest: bool = False) -> float:

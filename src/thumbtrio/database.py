@@ -27,16 +27,17 @@ class Schema:
 
 
 class Database:
-    def __init__(self, batcher: Batcher[Work, Any]) -> None:
+    def __init__(self, batcher: Batcher[tuple[Work, bool], Any]) -> None:
         self._batcher = batcher
 
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def run(self, work: Callable[[sqlite3.Connection], T], *, sync: bool = True) -> T:
         """Run `work` in a transaction, and return once that is committed.
 
         Calls run one at a time, in order. The transaction is shared: `work` may raise
         ServiceError only before it has written. Any other error rolls back every call in it.
+        Work that a power cut may safely undo can decline to `sync`, and so not wait for the disk.
         """
-        result: T = await self._batcher.submit(work)
+        result: T = await self._batcher.submit((work, sync))
         return result
 
 
@@ -56,8 +57,13 @@ async def open_database(
         except sqlite3.Error as error:
             raise _explain(error, path, schema) from error
 
-    async def run_batch(batch: list[Work]) -> list[Any]:
-        return await call(lambda: _commit_together(connection, batch))
+    def commit(batch: list[tuple[Work, bool]]) -> list[Any]:
+        if sync_to_disk:
+            _set_sync(connection, any(sync for _, sync in batch))
+        return _commit_together(connection, [work for work, _ in batch])
+
+    async def run_batch(batch: list[tuple[Work, bool]]) -> list[Any]:
+        return await call(lambda: commit(batch))
 
     with closing(await call(lambda: _connect(path, schema, sync_to_disk))) as connection:
         async with open_batcher(run_batch, max_size=1024) as batcher:
@@ -78,11 +84,15 @@ def _connect(path: Path | None, schema: Schema, sync_to_disk: bool) -> sqlite3.C
                         connection.execute(statement)
                     connection.execute(f"PRAGMA application_id = {schema.application_id}")
                     connection.execute(f"PRAGMA user_version = {schema.version}")
-        connection.execute(f"PRAGMA synchronous = {'FULL' if sync_to_disk else 'NORMAL'}")
+        _set_sync(connection, sync_to_disk)
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def _set_sync(connection: sqlite3.Connection, sync: bool) -> None:
+    connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
 
 
 def _is_blank(connection: sqlite3.Connection, path: Path | None, schema: Schema) -> bool:
@@ -117,4 +127,6 @@ def _explain(error: sqlite3.Error, path: Path | None, schema: Schema) -> Service
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return ServiceError(Code.DATA_LOSS, f"{path} is damaged ({error}). {schema.rebuild_advice}")
+    if name == "SQLITE_IOERR_SHMSIZE":  # It could not grow the index of its log.
+        return ServiceError(Code.UNAVAILABLE, f"{path}: the disk is full")
     return ServiceError(Code.UNAVAILABLE, f"{path}: {error}")

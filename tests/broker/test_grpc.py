@@ -257,7 +257,11 @@ def test_dead_letters_are_explained_and_only_discarding_loses_one(tmp_path):
                 assert (outcome, queue in detail) == ("OUTCOME_ORIGIN_QUEUE_DELETED", True)
                 assert act(triage, poison, LEAVE)[0] == "OUTCOME_LEFT"
         with server.call("ManageDeadLetteredEvents", {}) as triage:
-            assert next(triage).dead_lettered_event.event.message["name"] == "poison"
+            letter = next(triage).dead_lettered_event
+            assert letter.event.message["name"] == "poison"
+            tag = letter.delivery_tag
+            triage.send(actions=[{"delivery_tag": tag, "action": n} for n in (LEAVE, DISCARD)])
+            assert [next(triage).action_outcome.outcome for _ in range(2)] == [LEAVE, DISCARD]
 
 
 def test_health_and_reflection(server):

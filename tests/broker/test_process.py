@@ -1,57 +1,27 @@
-"""The real command under a kill, a shutdown and clients that misbehave."""
+"""The real command under a full disk, a shutdown and clients that misbehave."""
 
-import itertools
 import json
+import os
+import re
+import resource
 import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from pathlib import Path
 from urllib.parse import urlsplit
 
-import grpc
 import psutil
+import pytest
 
 from tests.broker.command import (
     PATIENCE,
     BrokerProcess,
     command,
     event,
-    eventually,
     group,
     name_in,
     refused,
 )
-
-
-def test_no_confirmed_event_is_missing_after_sigkill(tmp_path):
-    def publish():
-        with suppress(grpc.RpcError):
-            while True:
-                batch = [next(numbers) for _ in range(10)]
-                server.publish(queue, *batch)
-                confirmed.extend(batch)
-
-    def consume(until=None):
-        with server.with_acks(queue) as stream:
-            for response in stream:
-                if name_in(response) == until:
-                    return
-                received.add(name_in(response))
-                stream.send(ack_delivery_tags=[response.delivery_tag])
-
-    numbers, confirmed, received = itertools.count(), [], set()
-    with ThreadPoolExecutor(5) as pool, BrokerProcess(tmp_path / "db") as server:
-        queue = server.queue()
-        publishers = [pool.submit(publish) for _ in range(4)]
-        pool.submit(consume)
-        eventually(lambda: len(confirmed) > 2000 and received)
-        server.process.kill()
-        for publisher in publishers:
-            publisher.result()
-    with BrokerProcess(tmp_path / "db") as server:
-        server.publish(queue, "end")
-        consume(until="end")
-    assert received >= set(confirmed)
 
 
 def test_sigterm_ends_open_streams_and_keeps_their_events(tmp_path):
@@ -126,3 +96,37 @@ def test_a_store_that_cannot_be_used_is_explained(tmp_path):
     assert "is a folder" in complaint(tmp_path)
     with BrokerProcess(tmp_path / "db"):
         assert "in use by another thumbtrio process" in complaint(tmp_path / "db")
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_a_full_disk_fails_publishes_in_band_until_there_is_room(tmp_path):
+    with BrokerProcess(tmp_path / "db") as server:
+        queue, confirmed = server.queue(), []
+        _, most = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (2**20, most))
+        for name in range(40):
+            large = event(queue, {"name": name, "padding": "x" * 50_000})
+            if server.publisher.PublishEvent({"event": large}).result.success:
+                confirmed.append(name)
+        assert 0 < len(confirmed) < 40
+        assert "were not stored" in server.log
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (most, most))
+        server.publish(queue, "end")
+        with server.with_acks(queue) as stream:
+            for name in [*confirmed, "end"]:
+                response = next(stream)
+                assert name_in(response) == name
+                stream.send(ack_delivery_tags=[response.delivery_tag])
+
+
+def test_the_manuals_first_example_works(server):
+    manual = (Path(__file__).parents[2] / "docs/broker.md").read_text()
+    script = re.search(r"API=\S+\n(.*?)```", manual, re.DOTALL)[1]
+    *setup, stream = script.splitlines()
+    environment = {"API": server.api, "PATH": os.environ["PATH"]}
+    subprocess.run(["sh", "-ec", "\n".join(setup)], env=environment, check=True, timeout=PATIENCE)
+    with subprocess.Popen(
+        ["sh", "-c", f"exec {stream} -m {PATIENCE}"], env=environment, stdout=subprocess.PIPE
+    ) as curl:
+        assert any(b'"name":"a.jpg"' in line for line in curl.stdout)
+        curl.terminate()

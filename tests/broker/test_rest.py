@@ -225,6 +225,7 @@ def test_health_and_metrics(server):
 
 
 def test_schemathesis_finds_no_fault(server, tmp_path):
+    """Without the streams, which never end. Their bad requests are in the table above."""
     options = ["--seed=1", "--max-examples=10", "--phases=fuzzing", "--exclude-path-regex=stream"]
     run = subprocess.run(
         [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", *options],

@@ -187,6 +187,7 @@ def test_tls_a_static_token_and_cors(tmp_path):
         (["--http", "0.0.0.0:0"], "STATIC_BEARER_TOKEN"),
         (["--grpc", "[::]:0", "--jwt-audiences", "a"], "need each other"),
         (["--tls-cert-file", "missing.pem"], "TLS_CERT_FILE"),
+        (["--namespace", "two words"], "--namespace"),
     ],
 )
 def test_unsafe_or_broken_settings_are_refused(tmp_path, flags, naming):

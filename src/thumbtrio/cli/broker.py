@@ -32,6 +32,12 @@ def _store(text: str) -> Path | str:
     return amqp_url(text)
 
 
+def _namespace(text: str) -> str:
+    from thumbtrio.brokers.rabbitmq import namespace_name
+
+    return namespace_name(text)
+
+
 @attrs.frozen(kw_only=True)
 class BrokerSettings:
     store: Path | str = setting(
@@ -42,8 +48,8 @@ class BrokerSettings:
         flag="--store",
         secret=True,
     )
-    namespace: str = setting(
-        str, "Which fleet's queues to serve from RabbitMQ.", default="default", flag="--namespace"
+    namespace: str | None = setting(
+        _namespace, "Which fleet's queues to serve from RabbitMQ.", flag="--namespace"
     )
     server: ServerSettings
     policy: QueuePolicy
@@ -75,11 +81,10 @@ async def _serve(settings: BrokerSettings, shutdown: trio.Event) -> None:
 
 def _open_store(settings: BrokerSettings, bridge: Bridge) -> AbstractAsyncContextManager[Broker]:
     if isinstance(settings.store, str):
-        from thumbtrio.brokers.rabbitmq import open_rabbitmq
+        from thumbtrio.brokers.rabbitmq import DEFAULT_NAMESPACE, open_rabbitmq
 
-        return open_rabbitmq(
-            bridge, settings.store, namespace=settings.namespace, policy=settings.policy
-        )
+        namespace = settings.namespace or DEFAULT_NAMESPACE
+        return open_rabbitmq(bridge, settings.store, namespace=namespace, policy=settings.policy)
     if settings.store.is_dir():
         raise UsageError(f"--store: {settings.store} is a folder; name a file in it")
     with suppress(OSError):  # Opening the file will tell what is wrong.

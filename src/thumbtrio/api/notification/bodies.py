@@ -16,6 +16,8 @@ from thumbtrio.rpc.notification_api import MAX_BATCH_EVENTS
 
 M = TypeVar("M", bound=BaseModel)
 
+MAX_GROUPS = 100
+
 _TIME = (
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-][0-9]{2}:[0-9]{2})$"
 )
@@ -68,7 +70,7 @@ class FilterGroup(_Body):
     filters: Annotated[list[ResourceFilter], Field(max_length=rules.MAX_FILTERS, fail_fast=True)]
 
 
-FilterGroups = Annotated[list[FilterGroup], Field(max_length=100, fail_fast=True)]
+FilterGroups = Annotated[list[FilterGroup], Field(max_length=MAX_GROUPS, fail_fast=True)]
 QueueId = Annotated[str, _described(pattern=f"^{rules.QUEUE_ID}$")]
 
 

@@ -14,7 +14,7 @@ from thumbtrio.events import Delivery, Event
 from thumbtrio.filters import FilterGroup
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.introspection import Listing
-from thumbtrio.rpc.messages import runtime
+from thumbtrio.rpc.messages import fast, runtime
 from thumbtrio.rpc.notification_api import consumer, publisher
 from thumbtrio.rpc.routes import (
     Metadata,
@@ -24,12 +24,15 @@ from thumbtrio.rpc.routes import (
     server_streaming,
     unary,
 )
+from thumbtrio.tasks import gather
 
 T = TypeVar("T")
 
 LISTINGS = [
     Listing("event-aggregation", api.PUBLISH.service, "v1beta", "/api/v1beta/"),
     Listing("event-consumer", api.CREATE_QUEUE.service, "v1beta", "/api/v1beta/"),
+    # Tells a client that looking at dead letters here does not wear them out.
+    Listing("thumbtrio-broker", api.MANAGE_DEAD_LETTERS.service),
 ]
 
 _OPENING_SECONDS = 30
@@ -39,6 +42,10 @@ _OUTCOME_DETAILS = {
     ActionOutcome.REPLAY_FAILED: "Queue {} did not take the message. The dead letter is kept.",
 }
 
+# There may be a request for every event, so these too are left to the runtime.
+_CONSUME_WITH_ACKS = attrs.evolve(
+    api.CONSUME_WITH_ACKS, parse_request=fast(consumer.ConsumeDurableEventsWithAcksRequest)
+)
 _Published = runtime(publisher.PublishEventResponse)
 _BatchPublished = runtime(publisher.BatchPublishEventsResponse)
 _Tagged = runtime(consumer.ConsumeDurableEventsWithAcksResponse)
@@ -58,7 +65,7 @@ class GrpcFace:
             unary(api.CREATE_QUEUE, self._create_queue),
             unary(api.UPDATE_QUEUE, self._update_queue),
             unary(api.DELETE_QUEUE, self._delete_queue),
-            bidirectional(api.CONSUME_WITH_ACKS, self._consume_with_acks),
+            bidirectional(_CONSUME_WITH_ACKS, self._consume_with_acks),
             server_streaming(api.CONSUME_DURABLE, self._consume_durable),
             bidirectional(api.CONSUME_NON_DURABLE, self._consume_non_durable),
             bidirectional(api.MANAGE_DEAD_LETTERS, self._manage_dead_letters),
@@ -161,9 +168,7 @@ class GrpcFace:
             triage = _Triage(letters, stream)
             nursery.start_soon(triage.show_letters)
             async for request in stream:
-                for entry in request.actions:
-                    if action := Action.__members__.get(entry.action.name):
-                        await triage.act(entry.delivery_tag, action)
+                await triage.act(request)
 
 
 @attrs.frozen
@@ -182,16 +187,28 @@ class _Triage:
             self._origins[letter.tag] = letter.queue_id
             await self._stream.send(reply)
 
-    async def act(self, tag: int, action: Action) -> None:
-        try:
-            outcome = await self._letters.act(tag, action)
-        except ServiceError as error:
-            if error.code in (Code.NOT_FOUND, Code.INVALID_ARGUMENT):  # An unknown tag.
-                return
-            raise
-        detail = _OUTCOME_DETAILS.get(outcome, "").format(self._origins.pop(tag, "of origin"))
-        report = {"delivery_tag": tag, "outcome": f"OUTCOME_{outcome.name}", "detail": detail}
-        await self._stream.send(_DeadLetterReply(action_outcome=report))
+    async def act(self, request: consumer.ManageDeadLetteredEventsRequest) -> None:
+        """All letters at once, so that they share a commit; one letter's actions in order."""
+        actions: dict[int, list[Action]] = {}
+        for entry in request.actions:
+            if action := Action.__members__.get(entry.action.name):
+                actions.setdefault(entry.delivery_tag, []).append(action)
+        for reports in await gather(lambda tag: self._act_on(tag, actions[tag]), actions):
+            for report in reports:
+                await self._stream.send(_DeadLetterReply(action_outcome=report))
+
+    async def _act_on(self, tag: int, actions: list[Action]) -> list[dict[str, Any]]:
+        origin, reports = self._origins.pop(tag, "of origin"), []
+        for action in actions:
+            try:
+                outcome = await self._letters.act(tag, action)
+            except ServiceError as error:
+                if error.code in (Code.NOT_FOUND, Code.INVALID_ARGUMENT):  # An unknown tag.
+                    break
+                raise
+            name, detail = f"OUTCOME_{outcome.name}", _OUTCOME_DETAILS.get(outcome, "")
+            reports.append({"delivery_tag": tag, "outcome": name, "detail": detail.format(origin)})
+        return reports
 
 
 async def _opening(stream: ServerStream[T, Any]) -> T | None:

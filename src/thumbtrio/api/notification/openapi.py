@@ -66,8 +66,8 @@ def document(needs_token: bool) -> dict[str, Any]:
         "content": json(bodies.Queue),
     }
     subscription = [
-        _groups("filter_groups", "What a new queue receives, or an updated one."),
-        _groups("previous_filter_groups", "With a token: the filters to replace."),
+        _groups("filter_groups", "Required without a token, and for an update."),
+        _groups("previous_filter_groups", "With a token and filter_groups: what to replace."),
         {"name": "Last-Event-ID", "in": "header", "schema": _TOKEN},
         {"name": "reconnect_token", "in": "query", "schema": _TOKEN, "deprecated": True},
     ]
@@ -117,6 +117,10 @@ def _reference(model: type[BaseModel]) -> dict[str, str]:
 
 
 def _groups(name: str, description: str) -> dict[str, Any]:
-    schema = {"type": "array", "items": _reference(bodies.FilterGroup)}
+    schema = {
+        "type": "array",
+        "items": _reference(bodies.FilterGroup),
+        "maxItems": bodies.MAX_GROUPS,
+    }
     content = {"application/json": {"schema": schema}}
     return {"name": name, "in": "query", "description": description, "content": content}

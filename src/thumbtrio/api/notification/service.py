@@ -1,5 +1,6 @@
 """The Notification API, apart from any wire: who may do what to a broker."""
 
+import logging
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -16,6 +17,8 @@ from thumbtrio.brokers import Broker, DeadLetterStream, EnsuredQueue
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Event
 from thumbtrio.filters import FilterGroup
+
+log = logging.getLogger(__name__)
 
 Groups = Sequence[FilterGroup]
 
@@ -95,6 +98,7 @@ class Service:
         try:
             errors = await self._broker.publish(list(signed.values()))
         except ServiceError as failure:
+            log.warning("[BROKER] %d events were not stored: %s", len(signed), failure)
             errors = [failure] * len(signed)
         for index, error in zip(signed, errors, strict=True):
             reasons[index] = error.message if error else None

@@ -32,7 +32,7 @@ class _Deliveries:
         return Delivery(tag, decode(message.body))
 
     async def settle(self, acks: Sequence[int] = (), nacks: Sequence[int] = ()) -> None:
-        await trio.lowlevel.checkpoint()
+        await trio.lowlevel.checkpoint_if_cancelled()
         self._hand.check()
         acked, nacked = self._release(acks), self._release(nacks)
         if acked or nacked:

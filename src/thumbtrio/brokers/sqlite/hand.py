@@ -27,8 +27,8 @@ class Hand:
         self._readers.unpark_all()
 
     async def take(self) -> Message:
-        if self._unread or self._error:
-            await trio.lowlevel.checkpoint()
+        """Yields to other tasks only to wait, so that a whole deal can go on as one burst."""
+        await trio.lowlevel.checkpoint_if_cancelled()
         while not (self._unread or self._error):
             await self._readers.park()
         self.check()

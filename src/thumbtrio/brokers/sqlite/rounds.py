@@ -132,14 +132,17 @@ class Rounds:
         deferred: list[Change] = [partial(settle, c, *ids) for c, ids in self._settled.items()]
         deferred += self._deferred
         self._settled, self._deferred, self._alarm.deadline = {}, [], math.inf
+        # Should a power cut undo mere upkeep, the worst that follows is a redelivery.
+        only_upkeep = all(change is _no_change for change in changes)
         try:
-            results, report = await self._database.run(partial(self._apply, deferred + changes))
-        except ServiceError as error:
+            apply = partial(self._apply, deferred + changes)
+            results, report = await self._database.run(apply, sync=not only_upkeep)
+        except Exception as error:
             self._store.rolled_back()
             self._deferred[:0] = deferred
             self._wake_in(_RETRY_DELAY)
             # A publish may fail alone, as on a full disk. If bare upkeep fails, nothing works.
-            if all(change is _no_change for change in changes):
+            if only_upkeep and isinstance(error, ServiceError):
                 self._fail_everyone(error)
             raise
         self._hand_out(report, newest)
