@@ -10,7 +10,7 @@ import hashlib
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 import orjson
@@ -21,6 +21,9 @@ from thumbtrio.errors import Code, ServiceError
 from thumbtrio.storage import Storage
 from thumbtrio.tasks import gather
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 VERSION = 1
 
 _NAME = re.compile(r"(?P<key>[^/]+)\.(?P<digests>[0-9a-f]{32})\.v1\.json")
@@ -29,7 +32,7 @@ _FAILURE = "failure_"
 _MAX_FOLDER_BYTES = 880  # S3's 1,024 for a key, less room for a record's name.
 _MAX_SEGMENT_BYTES = 255
 _MAX_RECORD_BYTES = 2**20
-_REMEMBERED_RECORDS = 1024
+_REMEMBERED = 4096
 _READS_AT_ONCE = 64
 
 
@@ -57,6 +60,8 @@ class BucketLedger:
         self._by_hash = home + "by-hash/"
         # A worker reads back what it has just written. A version of an object never changes.
         self._written: dict[Resource, bytes] = {}
+        # And it lists before it writes. What this misses, the next `find` tidies away.
+        self._listed: dict[str, list[_Entry]] = {}
 
     async def find(self, target: str) -> Sequence[Association]:
         target = canonical(target)
@@ -115,7 +120,9 @@ class BucketLedger:
     async def _entries(self, source: str) -> list[_Entry]:
         folder = self._folder(source)
         async with aclosing(self._list(folder, deep=False)) as pages:
-            return [entry async for page in pages for entry in page if entry.folder == folder]
+            entries = [entry async for page in pages for entry in page if entry.folder == folder]
+        _remember(self._listed, folder, entries)
+        return entries
 
     async def _read_records(self, source: str, *, failed: bool) -> dict[str, Mapping[str, Any]]:
         for _ in range(3):
@@ -149,16 +156,17 @@ class BucketLedger:
     async def _store(self, record: Association | Failure) -> None:
         source, request, result, _ = record.seal()
         name = f"{escape_path(record.key)}.{(request + result).hex()}.v{VERSION}.json"
-        address = self._folder(source) + name
+        folder = self._folder(source)
         data = orjson.dumps(record.to_stored() | {"filed_under": source})
         # Listed before the write, so that two racing workers do not delete each other's record.
-        earlier = await self._entries(source)
-        self._written[await self._storage.write(address, data, "application/json")] = data
-        if len(self._written) > _REMEMBERED_RECORDS:
-            del self._written[next(iter(self._written))]
-        await self._delete(
-            [e for e in earlier if e.key == record.key and e.stored.address != address]
-        )
+        earlier = self._listed[folder] if folder in self._listed else await self._entries(source)
+        replaced = [entry for entry in earlier if entry.key == record.key]
+        stored = await self._storage.write(folder + name, data, "application/json")
+        _remember(self._written, stored, data)
+        await self._delete([entry for entry in replaced if entry.stored.address != stored.address])
+        others = [entry for entry in earlier if entry.key != record.key]
+        added = _Entry(stored, folder, record.key, request + result)
+        _remember(self._listed, folder, [*others, added])
 
     async def _erase(self, records: Sequence[Association | Failure]) -> None:
         keys: dict[str, set[str]] = {}
@@ -170,6 +178,12 @@ class BucketLedger:
     async def _delete(self, entries: Sequence[_Entry]) -> None:
         if entries:
             await gather(self._storage.delete, [entry.stored.address for entry in entries])
+
+
+def _remember(memory: dict[K, V], key: K, value: V) -> None:
+    memory[key] = value
+    if len(memory) > _REMEMBERED:
+        del memory[next(iter(memory))]
 
 
 def _parse(stored: Resource) -> _Entry | None:

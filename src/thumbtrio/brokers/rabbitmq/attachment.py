@@ -51,7 +51,7 @@ class Attachment:
             to_trio(self._fail, self._connection.explain(cause))
 
         def cancelled(_: object) -> None:
-            to_trio(self._fail, ServiceError(Code.NOT_FOUND, f"{self.queue} has been deleted"))
+            to_trio(self._fail, ServiceError(Code.NOT_FOUND, f"{self.queue} dropped its consumer"))
 
         to_trio = self._connection.bridge.to_trio
         self.channel.closing.add_done_callback(closed)

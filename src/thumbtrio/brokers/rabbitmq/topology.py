@@ -65,18 +65,18 @@ class Topology:
         bounds = {
             "x-message-ttl": _milliseconds(policy.message_ttl),
             "x-max-length": policy.max_length,
-            "x-consumer-timeout": _milliseconds(policy.ack_timeout),
             "x-expires": _milliseconds(policy.idle_expiry if durable else policy.non_durable_grace),
         }
         if not durable:
             # Cheap to make and drop. Declared durable all the same, as RabbitMQ 4.3 demands.
             return _given({"x-queue-type": "classic", **bounds})
-        # A dead letter does not say how often it was delivered, so its routing key does.
-        burial = {
+        durable_only = {
+            "x-consumer-timeout": _milliseconds(policy.ack_timeout),
             "x-dead-letter-exchange": self.dead_letters,
+            # A dead letter does not say how often it was delivered, so its routing key does.
             "x-dead-letter-routing-key": str((policy.delivery_limit or 0) + 1),
         }
-        return _quorum(policy.delivery_limit, bounds | burial)
+        return _quorum(policy.delivery_limit, bounds | durable_only)
 
     def dead_letter_arguments(self) -> dict[str, Any]:
         ttl, length = self.policy.dead_letter_ttl, self.policy.dead_letter_max_length

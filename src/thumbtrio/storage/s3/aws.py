@@ -4,6 +4,7 @@ import functools
 import ssl
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import attrs
 import botocore.session
@@ -81,6 +82,7 @@ class Route:
     """How to reach one bucket."""
 
     url: str
+    host: str
     region: str
     proxy: str | None = attrs.field(repr=False)
     tls: ssl.SSLContext | bool
@@ -106,9 +108,10 @@ def find_route(bucket: str) -> Route:
         client.close()
     headers = reply["ResponseMetadata"]["HTTPHeaders"]
     url = urls[-1].rstrip("/")
-    scheme = url.partition(":")[0]
+    scheme, host, *_ = urlsplit(url)
     return Route(
         url,
+        host.removesuffix(":443" if scheme == "https" else ":80"),
         headers.get("x-amz-bucket-region") or client.meta.region_name,
         get_environ_proxies(url).get(scheme),
         scheme == "http" or _trusting(session.get_config_variable("ca_bundle")),

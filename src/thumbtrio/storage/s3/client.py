@@ -107,7 +107,9 @@ class Client:
         url = f"{route.url}/{quote(key)}"
         if request.query:
             url += "?" + urlencode(request.query, quote_via=quote)
-        signed = AWSRequest(request.method, url, request.headers, request.body)
+        signed = AWSRequest(
+            request.method, url, {"Host": route.host, **request.headers}, request.body
+        )
         signer.add_auth(signed)
         reply = await self._bridge.run(self._send, request, route, url, signed.headers.items())
         if reply.status < 300 or (request.method, reply.status) == ("HEAD", 404):
