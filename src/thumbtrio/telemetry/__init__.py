@@ -31,11 +31,12 @@ class Monitor:
 
     shutdown: trio.Event
     observer: Observer = UNOBSERVED
-    consumers: Sequence[Consumer] = ()
+    consumers: Sequence[Consumer] | None = None
 
     def ready(self) -> bool:
-        streams = [consumer.statistics().connected_at for consumer in self.consumers]
-        return bool(streams) and None not in streams and not self.shutdown.is_set()
+        if self.consumers is None or self.shutdown.is_set():
+            return False
+        return all(consumer.statistics().connected_at is not None for consumer in self.consumers)
 
 
 @asynccontextmanager

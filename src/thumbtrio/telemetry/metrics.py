@@ -65,7 +65,7 @@ class Metrics(Observer):
         self._sweeps.labels(_OUTCOMES.get(report.result, "success")).inc()
 
     def collect(self) -> Iterator[Metric]:
-        for consumer in self._monitor.consumers:
+        for consumer in self._monitor.consumers or ():
             role = "worker" if "-worker-" in consumer.queue_id else "orchestrator"
             of_worker = [self._outcomes, self._failures, self._durations, self._orphans]
             for metric in of_worker if role == "worker" else [self._sweeps]:

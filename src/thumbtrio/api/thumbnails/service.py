@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import attrs
 import trio
@@ -209,6 +210,6 @@ def _for_caller(error: ServiceError, passed_on: Collection[Code]) -> ServiceErro
 
 def _is_url(address: str) -> bool:
     try:
-        return "://" in url_form(address)
+        return bool(urlsplit(url_form(address)).netloc)
     except ValueError:
         return False

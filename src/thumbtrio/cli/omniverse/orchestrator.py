@@ -90,6 +90,7 @@ async def _serve(settings: ServeSettings, shutdown: trio.Event) -> None:
             )
             monitor.consumers, run = [consumer], consumer.run
         else:
+            monitor.consumers = []
             log.info("[STARTUP] Event consumption is off")
 
         async with until(shutdown):
