@@ -8,6 +8,7 @@ import attrs
 from thumbtrio.brokers import DeadLetterStream, DeliveryStream, EnsuredQueue
 from thumbtrio.brokers.notification.publishing import BatchingPublisher, open_publisher
 from thumbtrio.brokers.notification.streams import open_dead_letters, open_deliveries
+from thumbtrio.brokers.notification.updates import write_update
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Event
 from thumbtrio.filters import FilterGroup
@@ -65,9 +66,7 @@ class NotificationBroker:
     async def update_queue(
         self, queue_id: str, current: Sequence[FilterGroup], new: Sequence[FilterGroup]
     ) -> None:
-        request = api.consumer.UpdateDurableQueueRequest(
-            queue_id, api.write_filter_groups(current), api.write_filter_groups(new)
-        )
+        request = api.consumer.UpdateDurableQueueRequest(queue_id, *write_update(current, new))
         await self.consumer.call(api.UPDATE_QUEUE, request)
 
     async def delete_queue(self, queue_id: str) -> None:

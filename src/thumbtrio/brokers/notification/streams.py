@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
@@ -11,12 +11,13 @@ import betterproto2
 import trio
 from google.protobuf.message import DecodeError
 
+from thumbtrio.batching import Batcher, open_batcher
 from thumbtrio.brokers import Action, ActionOutcome, DeadLetter
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Delivery, Event
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.channel import Channel, ClientStream
-from thumbtrio.rpc.messages import runtime
+from thumbtrio.rpc.messages import Method, runtime
 from thumbtrio.tasks import open_service_nursery
 
 T = TypeVar("T")
@@ -26,21 +27,21 @@ log = logging.getLogger(__name__)
 _LINGER_SECONDS = 0.25
 
 _Settlements = runtime(api.consumer.ConsumeDurableEventsWithAcksRequest)
-_Actions = api.consumer.ManageDeadLetteredEventsRequest
+_Actions: Any = runtime(api.consumer.ManageDeadLetteredEventsRequest)
 _Outcome = api.consumer.ManageDeadLetteredEventsResponseActionOutcomeOutcome
 
 
-def _salvaging(parse: Callable[[bytes], Any], *event_field: int) -> Callable[[bytes], Any]:
+def salvaging(method: Method[T, Any], *event_field: int) -> Method[T, Any]:
     """An event that cannot be parsed must not take its tag with it, or nothing could settle it."""
 
     def salvage(data: bytes) -> Any:
         try:
-            return parse(data)
+            return method.parse_response(data)
         except DecodeError:
             log.error("[UNREADABLE] An event is not valid protobuf, or is nested too deeply")
-            return parse(_without(data, *event_field))
+            return method.parse_response(_without(data, *event_field))
 
-    return salvage
+    return attrs.evolve(method, parse_response=salvage)
 
 
 def _without(data: bytes, number: int, *inner: int) -> bytes:
@@ -55,15 +56,11 @@ def _without(data: bytes, number: int, *inner: int) -> bytes:
     return bytes(kept)
 
 
-_CONSUME = attrs.evolve(
-    api.CONSUME_WITH_ACKS, parse_response=_salvaging(api.CONSUME_WITH_ACKS.parse_response, 1)
-)
-_MANAGE = attrs.evolve(
-    api.MANAGE_DEAD_LETTERS, parse_response=_salvaging(api.MANAGE_DEAD_LETTERS.parse_response, 1, 5)
-)
+_CONSUME = salvaging(api.CONSUME_WITH_ACKS, 1)
+_MANAGE = salvaging(api.MANAGE_DEAD_LETTERS, 1, 5)
 
 
-async def _next(stream: ClientStream[Any, Any]) -> Any:
+async def next_response(stream: ClientStream[Any, Any]) -> Any:
     try:
         return await stream.receive()
     except trio.EndOfChannel:
@@ -87,7 +84,7 @@ class _Deliveries:
 
     async def receive(self) -> Delivery:
         self._stream.check()  # What a dead stream still holds can no longer be settled.
-        response = await _next(self._stream)
+        response = await next_response(self._stream)
         return Delivery(response.delivery_tag, readable_events(response.events))
 
     async def settle(self, acks: Sequence[int] = (), nacks: Sequence[int] = ()) -> None:
@@ -117,18 +114,28 @@ async def _see_out(stream: ClientStream[Any, Any], timeout: float) -> None:
 
 
 class _DeadLetters:
-    """Letters and outcomes share the stream, so one task reads it and hands each to its owner."""
+    """Letters and outcomes share the stream, so one task reads it and hands each to its owner.
+
+    Actions that overlap share a request. A letter that was left can still be acted on at
+    `thumbtrio broker`; NVIDIA's service shows it again under a new tag, and ignores the old one.
+    """
+
+    actions: Batcher[tuple[int, Action], ActionOutcome]
 
     def __init__(self, stream: ClientStream[Any, Any], channel: Channel) -> None:
         self._stream, self._channel = stream, channel
         # The server's prefetch is the bound: it sends no more until some are acted on.
         self._found, self._letters = trio.open_memory_channel[DeadLetter](math.inf)
         self._held: set[int] = set()
-        self._awaited: dict[int, trio.MemorySendChannel[ActionOutcome]] = {}
+        self._outcomes: dict[int, ActionOutcome] = {}
+        self._answered = trio.lowlevel.ParkingLot()
         self._error: ServiceError | None = None
 
     async def receive(self) -> DeadLetter:
-        return await self._take(self._letters)
+        with suppress(trio.EndOfChannel):
+            return await self._letters.receive()
+        assert self._error
+        raise self._error
 
     async def act(self, tag: int, action: Action) -> ActionOutcome:
         if self._error:
@@ -136,35 +143,37 @@ class _DeadLetters:
         if tag not in self._held:  # The server would never answer.
             raise ServiceError(Code.NOT_FOUND, f"this stream holds no dead letter {tag}")
         self._held.remove(tag)
-        self._awaited[tag], outcome = trio.open_memory_channel[ActionOutcome](1)
-        wire_action = api.consumer.ManageDeadLetteredEventsRequestAction[action.name]
-        entry = api.consumer.ManageDeadLetteredEventsRequestActionEntry(tag, wire_action)
-        with self._channel.deadline():
-            await self._stream.send(_Actions([entry]))
-            return await self._take(outcome)
+        outcome = await self.actions.submit((tag, action))
+        if outcome not in (ActionOutcome.REPLAYED, ActionOutcome.DISCARDED):
+            self._held.add(tag)
+        return outcome
 
-    async def _take(self, channel: trio.MemoryReceiveChannel[T]) -> T:
-        with suppress(trio.EndOfChannel):
-            return await channel.receive()
-        assert self._error
-        raise self._error
+    async def send_actions(self, actions: list[tuple[int, Action]]) -> list[ActionOutcome]:
+        entries = [{"delivery_tag": tag, "action": f"ACTION_{one.name}"} for tag, one in actions]
+        with self._channel.deadline():
+            await self._stream.send(_Actions(actions=entries))
+            while not all(tag in self._outcomes for tag, _ in reversed(actions)):
+                if self._error:
+                    raise self._error
+                await self._answered.park()
+        return [self._outcomes.pop(tag) for tag, _ in actions]
 
     async def read_all(self) -> None:
         try:
             while True:
-                response = await _next(self._stream)
+                response = await next_response(self._stream)
                 if response.HasField("dead_lettered_event"):
                     self._hold(response.dead_lettered_event)
-                elif waiter := self._awaited.pop(response.action_outcome.delivery_tag, None):
-                    name = _Outcome(response.action_outcome.outcome).name
-                    waiter.send_nowait(
-                        ActionOutcome.__members__.get(name, ActionOutcome.REPLAY_FAILED)
+                else:
+                    report = response.action_outcome
+                    self._outcomes[report.delivery_tag] = ActionOutcome.__members__.get(
+                        _Outcome(report.outcome).name, ActionOutcome.REPLAY_FAILED
                     )
+                    self._answered.unpark()
         except ServiceError as error:
             self._error = error
             self._found.close()
-            for waiter in self._awaited.values():
-                waiter.close()
+            self._answered.unpark()
 
     def _hold(self, wire: Any) -> None:
         try:
@@ -183,4 +192,5 @@ async def open_dead_letters(channel: Channel) -> AsyncIterator[_DeadLetters]:
     async with channel.stream(_MANAGE, _Actions()) as stream, open_service_nursery() as services:
         letters = _DeadLetters(stream, channel)
         services.start_soon(letters.read_all)
-        yield letters
+        async with open_batcher(letters.send_actions) as letters.actions:
+            yield letters

@@ -1,0 +1,23 @@
+"""Tells `thumbtrio broker` from NVIDIA's service, which speaks the same API."""
+
+from thumbtrio.errors import Code, ServiceError
+from thumbtrio.rpc.channel import Channel
+from thumbtrio.rpc.generated.nvidia.omniverse.discovery.capabilities import v2alpha as discovery
+from thumbtrio.rpc.messages import Method, fast
+
+_LIST_SERVICES = Method(
+    "/nvidia.omniverse.discovery.capabilities.v2alpha.CapabilitiesService/ListServices",
+    fast(discovery.ListServicesRequest),
+    fast(discovery.ListServicesResponse),
+)
+
+
+async def is_thumbtrio(channel: Channel) -> bool:
+    """True only if the server says so. Raises ServiceError if it cannot be reached."""
+    try:
+        reply = await channel.call(_LIST_SERVICES, discovery.ListServicesRequest())
+    except ServiceError as error:
+        if error.code is Code.UNAVAILABLE and error.message.startswith("cannot connect"):
+            raise
+        return False  # Such as a gateway that has no route for the question.
+    return any(entry.service_name == "thumbtrio-broker" for entry in reply.services)

@@ -1,0 +1,117 @@
+"""Everything that a program does with events, over any broker."""
+
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import trio
+
+from thumbtrio import consumer
+from thumbtrio.brokers import Broker, EnsuredQueue
+from thumbtrio.client.dead_letters import DeadLetters, Manners, open_dead_letters, unless_quiet
+from thumbtrio.client.subscription import LiveEvents, open_subscription
+from thumbtrio.client.taps import Groups, Tap, open_broker_tap
+from thumbtrio.consumer.subscription import Handler
+from thumbtrio.credentials import ANONYMOUS, Credentials, with_one_refresh
+from thumbtrio.errors import ServiceError
+from thumbtrio.events import Event, utc_now
+
+_DEFAULTS = consumer.ConsumeSettings()
+
+
+class PublishError(ServiceError):
+    """`failures` pairs each event that was not stored with its error. All the others were."""
+
+    def __init__(self, failures: Sequence[tuple[Event, ServiceError]], total: int) -> None:
+        # If any could succeed another time, the caller should not give up on them all.
+        error = max((error for _, error in failures), key=lambda error: error.retryable)
+        share = f"{len(failures)} of {total} events failed: " if total > 1 else ""
+        super().__init__(error.code, share + error.message)
+        self.failures = failures
+
+
+class Client:
+    """`connect` gives one; so does wrapping any adapter. Every failure is a ServiceError."""
+
+    def __init__(self, broker: Broker, credentials: Credentials = ANONYMOUS) -> None:
+        self.broker = broker
+        self.credentials = credentials
+
+    async def publish(self, *events: Event) -> None:
+        """Return once all are stored, in order, or raise PublishError."""
+        try:
+            errors = await self.broker.publish(events)
+        except ServiceError as error:
+            errors = [error] * len(events)
+        if failures := [(one, error) for one, error in zip(events, errors, strict=True) if error]:
+            raise PublishError(failures, len(events))
+
+    def subscribe(self, filter_groups: Groups) -> AbstractAsyncContextManager[LiveEvents]:
+        """Matching events from the start of the block on. Nothing is kept after it."""
+        return open_subscription(self._open_tap, self.credentials, filter_groups)
+
+    async def create_queue(self, queue_id: str | None, filter_groups: Groups) -> EnsuredQueue:
+        """With no id, under a random one. A queue that exists already keeps its filters."""
+        name = str(uuid.uuid4()) if queue_id is None else queue_id
+        return await with_one_refresh(
+            self.credentials, lambda: self.broker.ensure_queue(name, filter_groups)
+        )
+
+    async def update_queue(self, queue_id: str, *, add: Groups = (), remove: Groups = ()) -> None:
+        """A filter that is in neither list, or in both, stays."""
+        await self.broker.update_queue(queue_id, remove, add)
+
+    async def drain_queue(self, queue_id: str) -> int:
+        """Discard the waiting events, and count them. Stops at one published since the call."""
+        began, quiet, count = utc_now(), (await self.manners()).quiet, 0
+        async with self.broker.consume(queue_id) as stream:
+            while delivery := await unless_quiet(stream.receive, quiet):
+                if any((event.published_at or began) > began for event in delivery.events):
+                    break
+                await stream.settle([delivery.tag])
+                count += len(delivery.events)
+        return count
+
+    async def delete_queue(self, queue_id: str) -> None:
+        """Its events go with it; they do not become dead letters."""
+        await self.broker.delete_queue(queue_id)
+
+    @asynccontextmanager
+    async def dead_letters(self) -> AsyncIterator[DeadLetters]:
+        """Where looks are costly, entering the block spends one of each letter at the front."""
+        async with open_dead_letters(self.broker, await self.manners()) as letters:
+            yield letters
+
+    async def manners(self) -> Manners:
+        await trio.lowlevel.checkpoint()
+        return Manners(quiet=0.3)
+
+    def _open_tap(self, token: str | None, groups: Groups) -> AbstractAsyncContextManager[Tap]:
+        return open_broker_tap(self.broker, token, groups)
+
+
+async def consume(
+    client: Client | Broker,
+    queue_id: str,
+    filter_groups: Groups,
+    handler: Handler,
+    *,
+    settings: consumer.ConsumeSettings = _DEFAULTS,
+    shutdown: trio.Event | None = None,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Create a durable queue if need be, and call `handler` with each delivery, concurrently.
+
+    A delivery is acknowledged when its handler returns, and comes back later if the handler
+    returns `Outcome.RETRY` or raises. Counts as started once the queue exists, and raises
+    ServiceError only before that. Runs until cancelled, or until `shutdown` is set and the
+    handlers have finished.
+    """
+    client = client if isinstance(client, Client) else Client(client)
+    await consumer.Consumer(
+        client.broker,
+        consumer.Subscription(queue_id, filter_groups, handler),
+        settings,
+        credentials=client.credentials,
+        shutdown=shutdown,
+    ).run(task_status=task_status)

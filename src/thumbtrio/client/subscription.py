@@ -1,0 +1,170 @@
+"""Events as they happen, from a non-durable queue, through lost connections and expired tokens."""
+
+import logging
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Self
+
+import attrs
+import trio
+
+from thumbtrio.client.taps import Groups, OpenTap, Tap
+from thumbtrio.consumer.reconnect import backoff
+from thumbtrio.credentials import Credentials, FixedToken, with_one_refresh
+from thumbtrio.errors import Code, ServiceError
+from thumbtrio.events import Event
+from thumbtrio.filters import FilterGroup
+from thumbtrio.tasks import gather, open_service_nursery
+
+log = logging.getLogger(__name__)
+
+_BUFFER = 256
+_HEALTHY_AFTER = 5.0
+# A queue waits 20 s for us by default, so several attempts have to fit in that.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+
+
+@attrs.define
+class _Update:
+    groups: Groups
+    done: bool = False
+    refusal: ServiceError | None = None
+
+
+class LiveEvents:
+    """Iterate over it. The events just before a lost connection may come twice.
+
+    `gaps` counts the outages that the queue did not survive: events from those are missing.
+    """
+
+    def __init__(self, open_tap: OpenTap, credentials: Credentials, groups: Groups) -> None:
+        self.gaps = 0
+        self._open_tap = open_tap
+        self._credentials = credentials
+        self._groups = groups
+        self._token: str | None = None
+        self._attached_at: float | None = None  # None before the first time.
+        self._events: deque[Event] = deque()
+        self._update: _Update | None = None
+        self._error: ServiceError | None = None
+        self._waiting = trio.lowlevel.ParkingLot()  # For a change in any of the above.
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        """Cancelling loses nothing. Raises ServiceError if reconnecting cannot help."""
+        await trio.lowlevel.checkpoint()
+        while not self._events:
+            await self._wait_change()
+        if len(self._events) == _BUFFER // 2:
+            self._waiting.unpark_all()
+        return self._events.popleft()
+
+    async def update(self, filter_groups: Groups) -> None:
+        """Replace the filters, and return once they apply. Events already queued still arrive.
+
+        If the broker refuses, this raises ServiceError and the old filters stay.
+        """
+        update = _Update(_checked(filter_groups))
+        while self._update:
+            await self._wait_change()
+        self._update = update
+        self._waiting.unpark_all()
+        while not update.done:
+            await self._wait_change()
+        if update.refusal:
+            raise update.refusal
+
+    async def _wait_change(self) -> None:
+        if self._error:
+            raise self._error
+        await self._waiting.park()
+
+    async def _stay_attached(self) -> None:
+        failures = 0
+        while True:
+            began = trio.current_time()
+            try:
+                await with_one_refresh(self._credentials, self._attach)
+            except ServiceError as error:
+                if self._is_final(error):
+                    self._error = error
+                    self._waiting.unpark_all()
+                    return
+                assert self._attached_at is not None
+                healthy = began <= self._attached_at <= trio.current_time() - _HEALTHY_AFTER
+                failures = 1 if healthy else failures + 1
+                self._recover(error, failures)
+                await trio.sleep(backoff(failures, _FIRST_PAUSE, 16, _LONGEST_PAUSE))
+
+    def _is_final(self, error: ServiceError) -> bool:
+        if self._attached_at is None:
+            return True  # A wrong address should be an error, not a silence.
+        if error.code is Code.UNAUTHENTICATED:
+            return isinstance(self._credentials, FixedToken)
+        return not (error.retryable or error.code is Code.NOT_FOUND or self._refuses_update(error))
+
+    def _refuses_update(self, error: ServiceError) -> bool:
+        return bool(self._update) and error.code in (Code.INVALID_ARGUMENT, Code.PERMISSION_DENIED)
+
+    def _recover(self, error: ServiceError, failures: int) -> None:
+        if self._refuses_update(error):
+            self._finish_update(error)
+        elif error.code is Code.NOT_FOUND and self._token:
+            log.warning("[SUBSCRIPTION] The queue is gone; events may have been missed")
+            self._token = None
+            self.gaps += 1
+        elif failures == 1:
+            log.warning("[SUBSCRIPTION] Reconnecting: %s", error)
+
+    async def _attach(self) -> None:
+        async with self._open_tap(self._token, self._groups) as tap:
+            self._token, self._attached_at = tap.token, trio.current_time()
+            self._waiting.unpark_all()
+            await gather(lambda job: job(tap), [self._fill, self._apply_updates])
+
+    async def _fill(self, tap: Tap) -> None:
+        while True:
+            # The answer to an update comes behind the events, so the bound yields until it has.
+            while len(self._events) >= _BUFFER and not self._update:
+                await self._waiting.park()
+            self._events += await tap.receive()
+            self._waiting.unpark_all()
+
+    async def _apply_updates(self, tap: Tap) -> None:
+        """An update that a lost connection cut short is made again, which is harmless."""
+        while True:
+            while not self._update:
+                await self._waiting.park()
+            await tap.update(self._groups, self._update.groups)
+            self._groups = self._update.groups
+            self._finish_update(None)
+
+    def _finish_update(self, refusal: ServiceError | None) -> None:
+        assert self._update
+        self._update.done, self._update.refusal, self._update = True, refusal, None
+        self._waiting.unpark_all()
+
+
+def _checked(groups: Groups) -> tuple[FilterGroup, ...]:
+    if not groups:
+        raise ServiceError(Code.INVALID_ARGUMENT, "a subscription needs at least one filter group")
+    return tuple(groups)
+
+
+@asynccontextmanager
+async def open_subscription(
+    open_tap: OpenTap, credentials: Credentials, groups: Groups
+) -> AsyncIterator[LiveEvents]:
+    live = LiveEvents(open_tap, credentials, _checked(groups))
+    async with open_service_nursery() as services:
+        services.start_soon(live._stay_attached)
+        while live._attached_at is None:
+            await live._wait_change()
+        try:
+            yield live
+        finally:
+            live._error = ServiceError(Code.CANCELLED, "the subscription is closed")
+            live._waiting.unpark_all()
