@@ -74,7 +74,8 @@ def test_784_at_256_is_256():
 def test_thumbnail_rounds_as_pillow_does(source, box):
     image = Image.new("L", source)
     image.thumbnail(box)
-    assert plan_for(source, Specification(*box)).size == image.size
+    at_least_one = tuple(max(1, side) for side in image.size)
+    assert plan_for(source, Specification(*box)).size == at_least_one
 
 
 @pytest.mark.parametrize("crop", [crop.value for crop in Crop if crop is not Crop.SMART])

@@ -70,6 +70,15 @@ def test_very_large_photographs_render(size, expected):
     assert is_near(image.getpixel((511, expected[1] - 1)), (128, 128, 128))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP"])
+@pytest.mark.parametrize("pillows_limit", [2000, 4000], ids=["refuses", "warns"])
+def test_a_programs_own_limit_for_pillow_does_not_apply(monkeypatch, format, pillows_limit):
+    source = saved(scene(), format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows_limit)
+    assert thumbnail(source, 24).size == (24, 16)
+
+
 def test_an_absurd_output_fails_alone():
     transforms = ["scale_by_width", "scale_and_crop", "fit", "thumbnail"]
     specifications = [Specification(256, 256, transform=name) for name in transforms]

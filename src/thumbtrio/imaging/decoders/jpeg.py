@@ -34,6 +34,19 @@ def open_decoder(source: bytes) -> Decoder:
     return _Jpeg(source)
 
 
+class _File(JpegImageFile):
+    """Opens at one pixel, then takes its size: our limits apply, not Pillow's process-wide one."""
+
+    def __init__(self, segments: list[bytes]) -> None:
+        frame = next((part for part in segments if part[1] in _FRAMES), None)
+        if not frame:
+            raise RenderError(Cause.UNSUPPORTED, "the JPEG has no frame of a supported kind")
+        one_pixel = frame[:5] + struct.pack(">HH", 1, 1) + frame[9:]
+        super().__init__(io.BytesIO(b"".join(segments).replace(frame, one_pixel, 1)))
+        height, width = struct.unpack_from(">HH", frame, 5)
+        self._size = width, height
+
+
 class _Jpeg(Decoder):
     def __init__(self, source: bytes) -> None:
         self._source = source
@@ -55,7 +68,7 @@ class _Jpeg(Decoder):
         else:
             raise ValueError(TRUNCATED)
         self._header, self._first_scan = b"".join(header), segment
-        self._image = image = JpegImageFile(io.BytesIO(self._header + _pack(marker, body)))
+        self._image = image = _File([*header, _pack(marker, body)])
         self.size, self.mode, self.orientation = image.size, image.mode, exif_orientation(exif)
         self.profile = b"".join(part[2:] for part in sorted(profile))
         self._is_progressive = "progressive" in image.info

@@ -16,11 +16,13 @@ _PLANAR = 2
 _DEFLATE = 8, 32946
 _WEBP = 50001
 _BIG_ENDIAN_BIGTIFF = b"MM\0+"
+# Pillow's process-wide limit on pixels is not ours to change, and tifffile has none.
+_BEYOND_PILLOW = SyntaxError, OSError, ValueError, Image.DecompressionBombError, RuntimeWarning
 
 
 def open_decoder(source: bytes) -> Decoder:
     if not source.startswith(_BIG_ENDIAN_BIGTIFF):
-        with contextlib.suppress(SyntaxError, OSError, ValueError):
+        with contextlib.suppress(*_BEYOND_PILLOW):
             file = _File(io.BytesIO(source))
             if _suits_pillow(file, len(source)):
                 return _Tiff(file)
@@ -45,13 +47,9 @@ class _File(TiffImageFile):
     """Loads pixels as they are stored: Pillow would turn them upright at full size."""
 
     def _setup(self) -> None:
-        self.orientation = valid_orientation(self.tag_v2.pop(Tag.Orientation, 1))
         super()._setup()
-
-    def load_prepare(self) -> None:
-        # Our limits have been checked; Pillow's process-wide one does not apply.
-        self.im = Image.new(self.mode, self.size, None).im
-        super().load_prepare()
+        self._size = self.tag_v2[Tag.ImageWidth], self.tag_v2[Tag.ImageLength]
+        self.orientation = valid_orientation(self.tag_v2.get(Tag.Orientation))
 
     def load(self) -> Any:
         try:
