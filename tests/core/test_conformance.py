@@ -2,9 +2,7 @@ import pytest
 
 from thumbtrio.associations.sqlite import open_sqlite_ledger
 from thumbtrio.storage.folder import open_folder
-from thumbtrio.testing.conformance.associations import LedgerConformance
-from thumbtrio.testing.conformance.storage import StorageConformance
-from thumbtrio.testing.storage import MemoryStorage
+from thumbtrio.testing import LedgerConformance, MemoryStorage, StorageConformance
 
 
 @pytest.fixture

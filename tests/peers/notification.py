@@ -1,6 +1,8 @@
-"""The Notification Service: its publisher and its durable consumer, on one port.
+"""The Notification Service: its publisher and its consumer, on one port.
 
 It has no timers, so nothing expires, and a missing queue is reported without the usual 2 s delay.
+It has these of the service's defects: an update loses a filter that is in both an added and a
+removed group, and the 21st look at a dead letter destroys it.
 """
 
 import itertools
@@ -20,7 +22,7 @@ from tests.peers.base import GrpcPeer, Refusal
 Published = wire.message_class("nvidia.omniverse.notifications.publisher.v1beta.Event")
 Delivered = wire.message_class("nvidia.omniverse.notifications.consumer.v1beta.Event")
 LAZY, GREEDY = 2, 3
-REPLAY, DISCARD, LEAVE, ORIGIN_QUEUE_DELETED = 1, 2, 3, 4
+REPLAY, DISCARD, LEAVE, ORIGIN_QUEUE_DELETED, REPLAY_FAILED = 1, 2, 3, 4, 5
 
 
 def _segments(resource_id):
@@ -30,16 +32,24 @@ def _segments(resource_id):
     return [text[start + 1 : end] for start, end in bounds] if text else []
 
 
-def _matches(group, event_type, segments):
-    def match(one):
-        prefix = _segments(one.resource_id)
-        extra = len(segments) - len(prefix)
-        lazy = {1} if one.resource_id else {0, 1}
-        depths = {GREEDY: [extra], LAZY: lazy}.get(one.filter_type, [0])
-        return extra in depths and segments[: len(prefix)] == prefix
+def _keys(groups):
+    """What the service binds for these groups."""
+    return {
+        (group.event_type.lower().strip("."), filter_type, resource_id)
+        for group in groups
+        for filter_type, resource_id in (
+            [(one.filter_type, one.resource_id) for one in group.filters] or [(0, "")]
+        )
+    }
 
-    same_type = group.event_type.lower().strip(".") == event_type.lower().strip(".")
-    return same_type and (any(map(match, group.filters)) if group.filters else not segments)
+
+def _matches(key, event_type, segments):
+    wanted_type, filter_type, resource_id = key
+    prefix = _segments(resource_id)
+    extra = len(segments) - len(prefix)
+    depths = {GREEDY: [extra], LAZY: {1} if resource_id else {0, 1}}.get(filter_type, [0])
+    same_type = wanted_type == event_type.lower().strip(".")
+    return same_type and extra in depths and segments[: len(prefix)] == prefix
 
 
 @dataclass
@@ -48,16 +58,21 @@ class _Message:
     resource_id: str
     queue_id: str
     deliveries: int = 0
+    looks: int = 0
 
 
 @dataclass
 class _Queue:
-    groups: list
+    keys: set
     ready: deque = field(default_factory=deque)
     unsettled: int = 0
     streams: int = 0
     acked: int = 0
     nacked: int = 0
+
+    def update(self, current, new):
+        self.keys |= _keys(group for group in new if group not in current)
+        self.keys -= _keys(group for group in current if group not in new)
 
 
 class NotificationPeer(GrpcPeer):
@@ -67,6 +82,10 @@ class NotificationPeer(GrpcPeer):
         self.prefetch, self.delivery_limit = 20, 10
         self.forbidden_types = set()  # PERMISSION_DENIED for the whole batch
         self.failing_types = set()  # `success: false` for that event
+        self.loses_orphans = False  # Report a replay to a deleted queue as done, and drop it.
+        self.refuses_replays = False
+        self.answers_updates = True  # As from release 1.11 on.
+        self.actions = []  # on dead letters
         self._published = []
         self._queues = {}
         self._dead = deque()
@@ -100,10 +119,21 @@ class NotificationPeer(GrpcPeer):
         """Each queue's counts: ready, unsettled, streams, acked, nacked and dead."""
         with self._changed:
             return {
-                name: {key: value for key, value in vars(queue).items() if key != "groups"}
+                name: {key: value for key, value in vars(queue).items() if key != "keys"}
                 | {"ready": len(queue.ready), "dead": sum(m.queue_id == name for m in self._dead)}
                 for name, queue in self._queues.items()
             }
+
+    def bury(self, queue_id):
+        """Make dead letters of all that waits in a queue."""
+        with self._changed:
+            self._dead += self._queues[queue_id].ready
+            self._queues[queue_id].ready.clear()
+
+    def looks(self):
+        """How often each dead letter has been shown. One that a stream holds is not listed."""
+        with self._changed:
+            return [message.looks for message in self._dead]
 
     def delete_queue(self, queue_id):
         with self._changed:
@@ -151,7 +181,7 @@ class NotificationPeer(GrpcPeer):
         with self._changed:
             self._published.append(event)
             for queue_id, queue in self._queues.items():
-                if any(_matches(group, event.event_type, segments) for group in queue.groups):
+                if any(_matches(key, event.event_type, segments) for key in queue.keys):
                     queue.ready.append(_Message(delivered, resource_id, queue_id))
                     self._changed.notify_all()
         return event
@@ -165,7 +195,10 @@ class NotificationPeer(GrpcPeer):
             folders = [one.resource_id.endswith("/") for one in group.filters]
             if group.event_type.startswith("omni.storage.") and not (folders and all(folders)):
                 raise Refusal("INVALID_ARGUMENT", "A storage filter must end in /")
-        queue_id, fresh = request.queue_id or str(uuid.uuid4()), _Queue(request.filter_groups)
+        queue_id, fresh = (
+            request.queue_id or str(uuid.uuid4()),
+            _Queue(_keys(request.filter_groups)),
+        )
         with self._changed:
             return {
                 "queue_id": queue_id,
@@ -173,7 +206,9 @@ class NotificationPeer(GrpcPeer):
             }
 
     def UpdateDurableQueue(self, request, _):
-        self._queue(request.queue_id).groups = request.new_filter_groups
+        with self._changed:
+            queue = self._queue(request.queue_id)
+            queue.update(request.current_filter_groups, request.new_filter_groups)
         return {}
 
     def DeleteDurableQueue(self, request, _):
@@ -219,6 +254,31 @@ class NotificationPeer(GrpcPeer):
             queue.streams += 1
         return self._converse(requests, context, settle, deliver, leave)
 
+    def ConsumeNonDurableEvents(self, requests, context):
+        opening = next(requests)
+        if bool(opening.reconnect_token) == bool(opening.filter_groups):
+            raise Refusal("INVALID_ARGUMENT", "Give either filter groups or a reconnect token")
+        token = opening.reconnect_token or str(uuid.uuid4())
+        with self._changed:
+            if opening.filter_groups:
+                self._queues[f"{token}:nd"] = _Queue(_keys(opening.filter_groups))
+            queue = self._queue(f"{token}:nd")
+        replies = deque([{"reconnect_token": token}])
+        replies[0]["supports_filter_update_acks"] = self.answers_updates
+
+        def update(request):
+            queue.update(request.previous_filter_groups, request.filter_groups)
+            if self.answers_updates:
+                ack = {"applied_filter_groups": request.filter_groups}
+                replies.append({"filter_update_ack": ack})
+
+        def deliver():
+            if self._queue(f"{token}:nd") and replies:
+                return replies.popleft()
+            return {"events": [queue.ready.popleft().event]} if queue.ready else None
+
+        return self._converse(requests, context, update, deliver, lambda: None)
+
     def ManageDeadLetteredEvents(self, requests, context):
         held, outcomes = {}, deque()
 
@@ -235,23 +295,30 @@ class NotificationPeer(GrpcPeer):
                 return None
             tag = next(self._tags)
             message = held[tag] = self._dead.popleft()
+            message.looks += 1
             letter = {"reason": 1, "origin_queue": f"event-queue:{message.queue_id}"}
             letter |= {"event": message.event, "resource_id": message.resource_id}
             letter |= {"delivery_tag": tag, "delivery_count": message.deliveries}
             return {"dead_lettered_event": letter}
 
-        return self._converse(
-            requests, context, act, deliver, lambda: self._dead.extend(held.values())
-        )
+        return self._converse(requests, context, act, deliver, lambda: self._keep(*held.values()))
+
+    def _keep(self, *messages):
+        self._dead += [message for message in messages if message.looks <= 20]
 
     def _act_on(self, message, action):
+        self.actions.append(action)
+        if action == REPLAY and self.refuses_replays:
+            action = REPLAY_FAILED
         if action == REPLAY and message.queue_id not in self._queues:
+            if self.loses_orphans:
+                return action
             action = ORIGIN_QUEUE_DELETED
         if action == REPLAY:
-            message.deliveries = 0
+            message.deliveries = message.looks = 0
             self._queues[message.queue_id].ready.append(message)
         elif action != DISCARD:
-            self._dead.append(message)
+            self._keep(message)
         return action
 
     def _converse(self, requests, context, hear, speak, leave):

@@ -8,7 +8,8 @@ import trio
 
 from thumbtrio import consumer
 from thumbtrio.brokers import Broker, EnsuredQueue
-from thumbtrio.client.dead_letters import DeadLetters, Manners, open_dead_letters, unless_quiet
+from thumbtrio.client.dead_letters import DeadLetters
+from thumbtrio.client.manners import WIDE_WINDOW, Manners, unless_quiet
 from thumbtrio.client.subscription import LiveEvents, open_subscription
 from thumbtrio.client.taps import Groups, Tap, open_broker_tap
 from thumbtrio.consumer.subscription import Handler
@@ -64,12 +65,16 @@ class Client:
     async def drain_queue(self, queue_id: str) -> int:
         """Discard the waiting events, and count them. Stops at one published since the call."""
         began, quiet, count = utc_now(), (await self.manners()).quiet, 0
-        async with self.broker.consume(queue_id) as stream:
-            while delivery := await unless_quiet(stream.receive, quiet):
-                if any((event.published_at or began) > began for event in delivery.events):
-                    break
-                await stream.settle([delivery.tag])
-                count += len(delivery.events)
+        # A slow commit can pass for an empty queue, so only a stream that brings nothing is proof.
+        delivered = True
+        while delivered:
+            delivered = False
+            async with self.broker.consume(queue_id, prefetch=WIDE_WINDOW) as stream:
+                while delivery := await unless_quiet(stream.receive, quiet):
+                    if any((event.published_at or began) > began for event in delivery.events):
+                        return count
+                    await stream.settle([delivery.tag])
+                    count, delivered = count + len(delivery.events), True
         return count
 
     async def delete_queue(self, queue_id: str) -> None:
@@ -79,10 +84,12 @@ class Client:
     @asynccontextmanager
     async def dead_letters(self) -> AsyncIterator[DeadLetters]:
         """Where looks are costly, entering the block spends one of each letter at the front."""
-        async with open_dead_letters(self.broker, await self.manners()) as letters:
-            yield letters
+        manners = await self.manners()
+        async with self.broker.dead_letters() as stream:
+            yield DeadLetters(self.broker, stream, manners)
 
     async def manners(self) -> Manners:
+        """How this broker must be treated. Asking costs no dead letter a look."""
         await trio.lowlevel.checkpoint()
         return Manners(quiet=0.3)
 

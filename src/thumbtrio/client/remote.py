@@ -14,7 +14,7 @@ from thumbtrio.brokers.notification import (
 from thumbtrio.brokers.notification.recognition import is_thumbtrio
 from thumbtrio.brokers.notification.taps import open_tap
 from thumbtrio.client.client import Client
-from thumbtrio.client.dead_letters import Manners
+from thumbtrio.client.manners import Manners
 from thumbtrio.client.taps import Groups, Tap
 from thumbtrio.credentials import ANONYMOUS, Credentials, FixedToken
 from thumbtrio.errors import Code, ServiceError, UsageError
@@ -105,10 +105,10 @@ def connect(
     named = endpoint is not None or publisher is not None
     settings = load(ConnectSettings, {}, {} if named else os.environ)
     settings = attrs.evolve(settings, channels=load(endpoints.ChannelSettings, {}, os.environ))
-    return open_remote(aimed_at(settings, endpoint, publisher), token)
+    return open_remote(_aimed_at(settings, endpoint, publisher), token)
 
 
-def aimed_at(
+def _aimed_at(
     settings: ConnectSettings, endpoint: str | None, publisher: str | None
 ) -> ConnectSettings:
     """`endpoint` replaces both of the settings' endpoints. Raises UsageError if none is left."""

@@ -9,13 +9,13 @@ import attrs
 import trio
 
 from thumbtrio.brokers import Broker, DeliveryStream
+from thumbtrio.client.manners import WIDE_WINDOW
 from thumbtrio.errors import ServiceError
 from thumbtrio.events import Event
 from thumbtrio.filters import FilterGroup
 
 Groups = Sequence[FilterGroup]
 
-_WINDOW = 256
 _TIDYING_SECONDS = 2
 
 
@@ -56,7 +56,7 @@ async def open_broker_tap(broker: Broker, token: str | None, groups: Groups) -> 
         token = f"{uuid.uuid4()}:tap"
         await broker.ensure_queue(token, groups, durable=False)
     try:
-        async with broker.consume(token, prefetch=_WINDOW) as stream:
+        async with broker.consume(token, prefetch=WIDE_WINDOW) as stream:
             yield _BrokerTap(token, broker, stream)
     except ServiceError:
         raise

@@ -7,7 +7,7 @@
 Nothing here knows about thumbnails or gRPC.
 """
 
-from thumbtrio.consumer.consumer import Consumer, consume
+from thumbtrio.consumer.consumer import Consumer
 from thumbtrio.consumer.settings import ConsumerRole, ConsumeSettings
 from thumbtrio.consumer.statistics import Statistics
 from thumbtrio.consumer.subscription import Outcome, Subscription
@@ -20,6 +20,5 @@ __all__ = [
     "Outcome",
     "Statistics",
     "Subscription",
-    "consume",
     "supervise",
 ]

@@ -1,7 +1,6 @@
 """Runs one session after another, and does between them what the last one's end calls for."""
 
 import logging
-from collections.abc import Sequence
 
 import trio
 
@@ -19,11 +18,10 @@ from thumbtrio.consumer.retries import Retries
 from thumbtrio.consumer.session import Context, Session
 from thumbtrio.consumer.settings import ConsumeSettings
 from thumbtrio.consumer.statistics import Statistics, Totals
-from thumbtrio.consumer.subscription import Handler, Subscription
+from thumbtrio.consumer.subscription import Subscription
 from thumbtrio.consumer.supervisor import supervise
 from thumbtrio.credentials import ANONYMOUS, Credentials
 from thumbtrio.errors import Code, ServiceError
-from thumbtrio.filters import FilterGroup
 from thumbtrio.tasks import until
 
 log = logging.getLogger(__name__)
@@ -120,24 +118,3 @@ class Consumer:
         if failures % settings.health_warning_interval == 0:
             log.warning("[HEALTH] Queue %s: %d failed attempts in a row", self.queue_id, failures)
         await trio.sleep(delay)
-
-
-async def consume(
-    broker: Broker,
-    queue_id: str,
-    filter_groups: Sequence[FilterGroup],
-    handler: Handler,
-    *,
-    settings: ConsumeSettings = _DEFAULTS,
-    credentials: Credentials = ANONYMOUS,
-    shutdown: trio.Event | None = None,
-    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
-) -> None:
-    """Create a durable queue if need be, and call `handler` with each delivery, concurrently.
-
-    A delivery is acknowledged when its handler returns, and comes back later if the handler
-    returns `Outcome.RETRY` or raises. `Consumer.run` says how this ends.
-    """
-    subscription = Subscription(queue_id, filter_groups, handler)
-    consumer = Consumer(broker, subscription, settings, credentials=credentials, shutdown=shutdown)
-    await consumer.run(task_status=task_status)

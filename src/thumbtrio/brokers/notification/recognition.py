@@ -17,7 +17,7 @@ async def is_thumbtrio(channel: Channel) -> bool:
     try:
         reply = await channel.call(_LIST_SERVICES, discovery.ListServicesRequest())
     except ServiceError as error:
-        if error.code is Code.UNAVAILABLE and error.message.startswith("cannot connect"):
-            raise
+        if error.code in (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED):
+            raise  # Or its silence on a stream would pass for an empty queue.
         return False  # Such as a gateway that has no route for the question.
     return any(entry.service_name == "thumbtrio-broker" for entry in reply.services)

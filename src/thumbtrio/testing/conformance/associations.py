@@ -2,6 +2,8 @@
 
 from contextlib import aclosing
 
+import pytest
+
 from thumbtrio.addresses import Resource
 from thumbtrio.associations import Associations, Ledger
 from thumbtrio.associations.records import Association, Failure, Seal
@@ -25,6 +27,7 @@ def _essence(*entries: Association) -> list[tuple[str, Resource, Resource]]:
     return [(entry.key, entry.target, entry.thumbnail) for entry in entries]
 
 
+@pytest.mark.trio
 class AssociationsConformance:
     """Supply two fixtures: `associations`, and `root`, an unused address that ends in `/`."""
 

@@ -132,6 +132,7 @@ async def _assert_not_found(broker: Broker, queue_id: str) -> None:
     assert caught.value.code is Code.NOT_FOUND
 
 
+@pytest.mark.trio
 class BrokerSuite:
     lacks: ClassVar[frozenset[Feature]] = frozenset()
     base_policy: ClassVar[QueuePolicy] = QueuePolicy(prefetch=4, delivery_limit=2)

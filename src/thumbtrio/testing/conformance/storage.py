@@ -11,6 +11,7 @@ from thumbtrio.storage import Storage
 _NAMES = ["a b+c.jpg", "100%.png", "a%20b.jpg", "q?.jpg", "#1.jpg", "\u00e9.jpg", "[x]^|@.jpg"]
 
 
+@pytest.mark.trio
 class StorageConformance:
     """Supply two fixtures: `storage`, and `root`, the address of an empty folder, ending in `/`."""
 
