@@ -82,11 +82,22 @@ def _bindings(group: FilterGroup) -> Iterator[Binding]:
                 yield Binding(event_type, prefix, "none")
 
 
+def fitting(event_type: str, resource_id: str, longest_prefix: int | None = None) -> list[Binding]:
+    """Every binding that takes such an event."""
+    event_type, path = type_key(event_type), segments(resource_id)
+    depths = range(len(path[:longest_prefix]) + 1)
+    found = [Binding(event_type, path[:depth], "any") for depth in depths]
+    found.append(Binding(event_type, path, "none"))
+    if path:
+        found.append(Binding(event_type, path[:-1], "one"))
+    return found
+
+
 class Router:
     """Finds the queues for an event in a few look-ups, however many queues there are."""
 
     def __init__(self) -> None:
-        self._queues: dict[tuple[str, tuple[str, ...], str], set[int]] = {}
+        self._queues: dict[Binding, set[int]] = {}
         self._types: Counter[str] = Counter()
         self._longest_prefix = 0
 
@@ -112,17 +123,5 @@ class Router:
         return type_key(event_type) in self._types
 
     def route(self, event_type: str, resource_id: str) -> set[int]:
-        event_type, path = type_key(event_type), segments(resource_id)
-        depths = range(min(len(path), self._longest_prefix) + 1)
-        fitting = [(event_type, path[:depth], "any") for depth in depths]
-        fitting.append((event_type, path, "none"))
-        if path:
-            fitting.append((event_type, path[:-1], "one"))
-        return {queue for binding in fitting for queue in self._queues.get(binding, ())}
-
-
-def matches(groups: Iterable[FilterGroup], event_type: str, resource_id: str) -> bool:
-    """Whether a queue with these filters receives such an event."""
-    router = Router()
-    router.bind(0, bindings(groups))
-    return bool(router.route(event_type, resource_id))
+        candidates = fitting(event_type, resource_id, self._longest_prefix)
+        return {queue for binding in candidates for queue in self._queues.get(binding, ())}

@@ -1,12 +1,17 @@
 """How the events of one message are stored, by the brokers that keep bytes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 import orjson
 
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Event
+
+
+def grouped(events: Sequence[Event], together: bool) -> Sequence[Sequence[Event]]:
+    """The events of each message that a publish makes."""
+    return [events] if together and events else [[event] for event in events]
 
 
 def encode(events: Iterable[Event], published_at: datetime) -> bytes:

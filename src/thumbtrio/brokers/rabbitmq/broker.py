@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from thumbtrio.brokers import DeadLetterStream, DeliveryStream, EnsuredQueue, MeteredBroker
-from thumbtrio.brokers.bodies import decode, encode
+from thumbtrio.brokers.bodies import decode, encode, grouped
 from thumbtrio.brokers.policy import DEFAULT_POLICY, QueuePolicy
 from thumbtrio.brokers.rabbitmq import roll_call
 from thumbtrio.brokers.rabbitmq.attachment import Attachment, attach
@@ -45,7 +45,7 @@ class RabbitBroker:
     async def publish(
         self, events: Sequence[Event], *, together: bool = False
     ) -> Sequence[ServiceError | None]:
-        groups = [events] if together and events else [[event] for event in events]
+        groups = grouped(events, together)
         parcels = [_parcel(group) for group in groups]
         sent = iter(await self._sender.send([p for p in parcels if isinstance(p, Parcel)]))
         errors = [next(sent) if isinstance(parcel, Parcel) else parcel for parcel in parcels]

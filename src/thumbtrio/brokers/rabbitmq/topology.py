@@ -18,7 +18,7 @@ from xxhash import xxh3_128_hexdigest
 
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.errors import Code, ServiceError
-from thumbtrio.filters import Binding, segments, type_key
+from thumbtrio.filters import Binding, fitting
 
 DEFAULT_NAMESPACE = "default"
 
@@ -91,12 +91,7 @@ def binding_key(binding: Binding) -> str:
 
 
 def routing_keys(event_type: str, resource_id: str) -> list[str]:
-    event_type, path = type_key(event_type), segments(resource_id)
-    fitting = [Binding(event_type, path[:depth], "any") for depth in range(len(path) + 1)]
-    fitting.append(Binding(event_type, path, "none"))
-    if path:
-        fitting.append(Binding(event_type, path[:-1], "one"))
-    return [binding_key(binding) for binding in fitting]
+    return [binding_key(binding) for binding in fitting(event_type, resource_id)]
 
 
 def _quorum(delivery_limit: int | None, arguments: dict[str, Any]) -> dict[str, Any]:

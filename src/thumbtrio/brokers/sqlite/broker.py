@@ -9,7 +9,7 @@ from functools import partial
 import trio
 
 from thumbtrio.brokers import Action, ActionOutcome, DeadLetter, DeathReason, EnsuredQueue
-from thumbtrio.brokers.bodies import decode, encode
+from thumbtrio.brokers.bodies import decode, encode, grouped
 from thumbtrio.brokers.sqlite.hand import Hand
 from thumbtrio.brokers.sqlite.rounds import Rounds
 from thumbtrio.brokers.sqlite.store import Store
@@ -81,7 +81,7 @@ class SqliteBroker:
         now = utc_now()
         results: list[ServiceError | None] = []
         messages = []
-        for group in [events] if together and events else [[event] for event in events]:
+        for group in grouped(events, together):
             event_type, resource_id, error = group[0].event_type, group[0].resource_id, None
             if self._store.may_route(event_type):
                 try:
