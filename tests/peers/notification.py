@@ -1,8 +1,7 @@
 """The Notification Service: its publisher and its consumer, on one port.
 
 It has no timers, so nothing expires, and a missing queue is reported without the usual 2 s delay.
-It has these of the service's defects: an update loses a filter that is in both an added and a
-removed group, and the 21st look at a dead letter destroys it.
+As there, an update loses a filter that is in both an added and a removed group.
 """
 
 import itertools
@@ -82,7 +81,8 @@ class NotificationPeer(GrpcPeer):
         self.prefetch, self.delivery_limit = 20, 10
         self.forbidden_types = set()  # PERMISSION_DENIED for the whole batch
         self.failing_types = set()  # `success: false` for that event
-        self.loses_orphans = False  # Report a replay to a deleted queue as done, and drop it.
+        # As the service does: at the 21st look, and by a replay to a deleted queue.
+        self.loses_dead_letters = False
         self.refuses_replays = False
         self.answers_updates = True  # As from release 1.11 on.
         self.actions = []  # on dead letters
@@ -304,14 +304,14 @@ class NotificationPeer(GrpcPeer):
         return self._converse(requests, context, act, deliver, lambda: self._keep(*held.values()))
 
     def _keep(self, *messages):
-        self._dead += [message for message in messages if message.looks <= 20]
+        self._dead += [one for one in messages if one.looks <= 20 or not self.loses_dead_letters]
 
     def _act_on(self, message, action):
         self.actions.append(action)
         if action == REPLAY and self.refuses_replays:
             action = REPLAY_FAILED
         if action == REPLAY and message.queue_id not in self._queues:
-            if self.loses_orphans:
+            if self.loses_dead_letters:
                 return action
             action = ORIGIN_QUEUE_DELETED
         if action == REPLAY:
