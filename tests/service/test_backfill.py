@@ -57,7 +57,7 @@ class World:
             while self.queue:
                 await worker.handle(Delivery(1, (self.queue.pop(0),)))
 
-    async def backfill(self):
+    async def backfill(self, patience=PATIENCE):
         async def no_record(_):
             return None
 
@@ -68,7 +68,7 @@ class World:
             stores=Stores(sources=storage, outputs=storage, associations=self.ledger),
             publisher=self.faults.wrap(self),
         )
-        window = Window(WINDOW, PATIENCE)
+        window = Window(WINDOW, patience)
         run = Backfill(
             orchestrator=orchestrator, prefixes=[ROOT], record_on=no_record, window=window
         )
@@ -77,35 +77,35 @@ class World:
 
 
 @pytest.fixture
-async def world(autojump_clock):
+async def world():
     async with open_sqlite_ledger(None) as ledger:
         yield World(ledger)
 
 
-async def test_a_slow_worker_is_neither_flooded_nor_given_up_on(world, nursery):
+async def test_a_slow_worker_is_neither_flooded_nor_given_up_on(world, nursery, autojump_clock):
     world.put(50)
     nursery.start_soon(world.work)
     assert await world.backfill() == ({"generated": 50}, {})
     assert (world.deepest, world.published) == (WINDOW, 50)
 
 
-async def test_with_no_worker_it_stops_at_one_window(world):
+async def test_with_no_worker_it_stops_at_one_window(world, autojump_clock):
     world.put(50)
     with raises(Code.DEADLINE_EXCEEDED, "Is a worker running"):
         await world.backfill()
     assert world.published == WINDOW
 
 
-async def test_bad_files_are_named_and_do_not_use_up_the_window(world, nursery):
-    for _ in range(20):
-        world.put(1, b"corrupt"), world.put(1)
+async def test_bad_files_are_named_and_do_not_use_up_the_window(world, nursery, autojump_clock):
+    for _ in range(WINDOW + 2):
+        world.put(1, b"corrupt"), world.put(3)
     nursery.start_soon(world.work)
-    counts, failures = await world.backfill()
-    assert counts == {"generated": 20}
-    assert set(failures) == {f"{ROOT}{number}.jpg" for number in range(0, 40, 2)}
+    counts, failures = await world.backfill(patience=120)  # Bad files can come in a row.
+    assert counts == {"generated": 36}
+    assert set(failures) == {f"{ROOT}{number}.jpg" for number in range(0, 48, 4)}
 
 
-async def test_a_second_run_queues_only_what_the_first_left(world, nursery):
+async def test_a_second_run_queues_only_what_the_first_left(world, nursery, autojump_clock):
     world.put(50)
     nursery.start_soon(world.work)
     with trio.move_on_after(200):
@@ -117,7 +117,7 @@ async def test_a_second_run_queues_only_what_the_first_left(world, nursery):
     assert world.published == 50
 
 
-async def test_a_file_deleted_while_it_waits_is_no_failure(world, nursery):
+async def test_a_file_deleted_while_it_waits_is_no_failure(world, nursery, autojump_clock):
     async def delete():
         await trio.sleep(1)
         world.storage.objects.clear()
@@ -127,7 +127,7 @@ async def test_a_file_deleted_while_it_waits_is_no_failure(world, nursery):
     assert await world.backfill() == ({"skipped": 1}, {})
 
 
-async def test_a_blip_is_ridden_out_and_an_outage_ends_the_run(world, nursery):
+async def test_a_blip_is_ridden_out_and_an_outage_ends_the_run(world, nursery, autojump_clock):
     world.put(150)
     nursery.start_soon(world.work)
     world.faults.fail("publish")

@@ -79,7 +79,8 @@ class Backfill:
             if jobs and self.dry_run:
                 self.counts["pending"] += 1
             elif jobs:
-                queued.start_soon(self._see_through, await self.window.enter(), jobs, entries)
+                await self.window.enter()
+                queued.start_soon(self._see_through, jobs, entries)
 
     async def _look_at(self, listed: Resource) -> tuple[Sequence[Association], list[Job]]:
         """The file's entries, and the jobs that it needs."""
@@ -119,9 +120,7 @@ class Backfill:
             else:
                 self.failures[source] = "it is gone, but its thumbnails could not be removed"
 
-    async def _see_through(
-        self, ticket: int, jobs: Sequence[Job], known: Sequence[Association]
-    ) -> None:
+    async def _see_through(self, jobs: Sequence[Job], known: Sequence[Association]) -> None:
         source, stores = jobs[0].source, self.orchestrator.stores
 
         async def is_done() -> bool:
@@ -134,7 +133,7 @@ class Backfill:
         try:
             if refusal := await self._dispatch(jobs):
                 self.failures[source.address] = refusal.message
-            elif await self.window.wait_done(ticket, is_done):
+            elif await self.window.wait_done(is_done):
                 self.counts["generated"] += 1
             elif await self._has_changed(source):
                 self.counts["skipped"] += 1  # Its own event sees to it.

@@ -28,7 +28,7 @@ class Window:
         self._moved_at = trio.current_time()
         self._door = trio.Lock()
 
-    async def enter(self) -> int:
+    async def enter(self) -> None:
         """Wait for a place. Raises DEADLINE_EXCEEDED if none is ever going to be free."""
         async with self._door:
             while self._waiting.value + self._given_up >= self._size:
@@ -40,10 +40,10 @@ class Window:
                     )
                 await self._waiting.wait_transition()
         self._waiting.value += 1
-        return next(self._tickets)
 
-    async def wait_done(self, ticket: int, is_done: Callable[[], Awaitable[bool]]) -> bool:
-        """Poll until the file is done, or else overdue."""
+    async def wait_done(self, is_done: Callable[[], Awaitable[bool]]) -> bool:
+        """Poll until the file is done, or else overdue. Call it as the file joins the queue."""
+        ticket = next(self._tickets)
         since, longest = trio.current_time(), min(_LONGEST_POLL, self._patience / 4)
         for polls in itertools.count(1):
             await trio.sleep(backoff(polls, _FIRST_POLL, 16, longest))
