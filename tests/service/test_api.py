@@ -1,6 +1,7 @@
 """The Thumbnail API of one running `serve`, through httpx and grpcio."""
 
 import json
+import queue
 import socket
 import uuid
 
@@ -295,6 +296,11 @@ def test_a_list_is_sorted_and_cut_and_survives_whatever_is_stored(caller):
     store("odd", {"thumbnail": resource(ROOT + "a2", "t"), "specification": {"w": [1.0, 1e300]}})
     store("torn", json.dumps({"thumbnail": resource(ROOT + "a0\ud800", "t")}))
     store("nan", json.dumps({"thumbnail": resource("a", "t"), "specification": {"w": 1e999}}))
+    deep = {
+        "thumbnail": resource("a", "t"),
+        "specification": {"w": json.loads("[" * 99 + "]" * 99)},
+    }
+    store("deep", json.dumps(deep))
     store("blank", {"thumbnail": resource(" ", "t")})
     store("number", 7)
     by_rpc = caller.rpc("GetThumbnails", {TARGET: caller.source})[1]["thumbnails"]
@@ -381,10 +387,49 @@ def test_bad_bodies_get_a_short_and_clear_refusal(caller, body, content_type, st
     assert 0 < len(reply.json()["error_message"]) < 500
 
 
-def test_a_client_that_never_finishes_its_body_holds_up_nobody(caller):
+@pytest.mark.parametrize(
+    ("request_bytes", "status"),
+    [
+        (bytes(4 * 2**20 + 1), "RESOURCE_EXHAUSTED"),
+        (b"\x12\x00" * 1_000_000, "INVALID_ARGUMENT"),
+        (b"\x7b" * 500_000 + b"\x7c" * 500_000, "INVALID_ARGUMENT"),
+    ],
+    ids=["huge", "long", "deep"],
+)
+def test_bad_messages_get_a_short_and_clear_refusal(caller, request_bytes, status):
+    code, reason = caller.rpc("CreateThumbnails", request_bytes)
+    assert code == status
+    assert 0 < len(reason) < 500
+
+
+def test_a_client_that_never_finishes_its_request_is_refused_and_holds_up_nobody(caller):
+    silence = queue.SimpleQueue()
+    call = caller.deployment.channel.stream_unary(f"/{wire.THUMBNAIL}/GetThumbnails").future(
+        iter(silence.get, None), metadata=[("authorization", f"Bearer {caller.token}")]
+    )
     with socket.create_connection(("127.0.0.1", caller.http.base_url.port)) as slow:
         slow.sendall(b"POST /v1alpha/thumbnails HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
         assert caller.listed() == []
+        assert slow.recv(12) == b"HTTP/1.1 408"
+    assert (call.code().name, call.details()) == (
+        "DEADLINE_EXCEEDED",
+        "The request arrived too slowly",
+    )
+    silence.put(None)
+
+
+def test_a_caller_can_put_neither_a_secret_nor_a_line_in_the_log(caller):
+    caller.source += '\n{"tag":"FORGED"}\x1b[2J.usd'
+    caller.storage.put(caller.source, b"x")
+    caller.source += "?signature=hunter2"
+    caller.peers.notification.fail("BatchPublishEvents", message="down", times=2)
+    assert caller.each_way("create") == (502, "INTERNAL")
+    caller.storage.fail("GetMetadata", "INTERNAL", f"injected: {caller.token}", times=2)
+    assert caller.each_way("list") == (502, "UNAVAILABLE")
+    messages = [record["message"] for record in caller.serve.logs("API")[-4:]]
+    assert ["FORGED" in message for message in messages] == [True, True, False, False]
+    assert not caller.serve.logs("FORGED")
+    assert not any(text in caller.serve.stdout for text in (caller.token, "hunter2", "\x1b"))
 
 
 def test_what_needs_no_token(caller):

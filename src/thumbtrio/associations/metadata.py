@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import attrs
 import trio
+from google.protobuf.struct_pb2 import Struct
 
 from thumbtrio.addresses import canonical, without_query
 from thumbtrio.associations.records import Association, read_resource
@@ -175,7 +176,12 @@ def _json(value: Any) -> object:
     """Old entries are JSON in a string. None for a value that is not JSON at all."""
     with suppress(ValueError, RecursionError):
         content = read_value(value)
-        return json.loads(content) if isinstance(content, str) else content
+        if not isinstance(content, str):
+            return content
+        # By way of a Struct, so that it holds nothing that a newer entry could not.
+        holder = Struct()
+        write_struct(holder, {"entry": json.loads(content)})
+        return read_value(holder.fields["entry"])
     return None
 
 

@@ -1,16 +1,15 @@
 """A worker's associations on Omniverse: the orchestrator adds them, and announces each."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import attrs
 
 from thumbtrio.associations import Associations
-from thumbtrio.associations.records import GENERATED, Association, resource_message
+from thumbtrio.associations.records import Association, resource_message
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.rpc.channel import Channel
 from thumbtrio.rpc.messages import runtime
-from thumbtrio.rpc.thumbnail_api import ASSOCIATE, thumbnail
+from thumbtrio.rpc.thumbnail_api import ASSOCIATE, thumbnail, write_specification
 
 _Request = runtime(thumbnail.AssociateThumbnailRequest)
 
@@ -30,7 +29,7 @@ class RemoteAssociations:
             thumbnail=resource_message(association.thumbnail),
             association_target=resource_message(association.target),
             target_type=thumbnail.TargetType[association.target_type.name],
-            specification=_specification(association.specification or {}),
+            specification=write_specification(association.specification or {}),
         )
         reply = await self._thumbnail_api.call(ASSOCIATE, request)
         if not reply.success:
@@ -40,21 +39,3 @@ class RemoteAssociations:
 
     async def remove(self, associations: Sequence[Association]) -> Sequence[ServiceError | None]:
         return await self._metadata.remove(associations)
-
-
-def _specification(stored: Mapping[str, Any]) -> dict[str, Any]:
-    shared = {
-        "width": int(stored["width"]),
-        "height": int(stored["height"]),
-        "encoding_format": thumbnail.ImageEncodingFormat[stored["encoding_format"]],
-    }
-    if stored["type"] != GENERATED:
-        return {"manual": shared}
-    generated = {
-        "processor_identity": thumbnail.ProcessorIdentity.IMAGE_TO_IMAGE,
-        "transform_type": thumbnail.TransformType[stored["transform_type"]],
-        "crop_strategy": thumbnail.CropStrategy[stored["crop_strategy"]],
-        "quality": int(stored["quality"]),
-        "preserve_aspect_ratio": stored["preserve_aspect_ratio"],
-    }
-    return {"image_to_image": shared | generated}

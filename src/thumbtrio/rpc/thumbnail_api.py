@@ -1,5 +1,8 @@
 """The Thumbnail API's methods."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from thumbtrio.rpc.generated.nvidia.omniverse.thumbnail import v1alpha as thumbnail
 from thumbtrio.rpc.messages import Method, fast, typed
 
@@ -27,3 +30,22 @@ DISASSOCIATE = Method(
     typed(thumbnail.DisassociateThumbnailRequest),
     typed(thumbnail.DisassociateThumbnailResponse),
 )
+
+
+def write_specification(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a ThumbnailSpecification, from one that is spelled as storage holds it."""
+    shared = {
+        "width": int(stored["width"]),
+        "height": int(stored["height"]),
+        "encoding_format": thumbnail.ImageEncodingFormat[stored["encoding_format"]],
+    }
+    if stored["type"] == "MANUAL":
+        return {"manual": shared}
+    generated = {
+        "processor_identity": thumbnail.ProcessorIdentity.IMAGE_TO_IMAGE,
+        "transform_type": thumbnail.TransformType[stored["transform_type"]],
+        "crop_strategy": thumbnail.CropStrategy[stored["crop_strategy"]],
+        "quality": int(stored["quality"]),
+        "preserve_aspect_ratio": stored["preserve_aspect_ratio"],
+    }
+    return {"image_to_image": shared | generated}

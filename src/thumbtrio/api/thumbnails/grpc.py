@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import attrs
+import trio
 
 from thumbtrio.api.thumbnails import RETIRES_HEADER
 from thumbtrio.api.thumbnails.requests import (
@@ -17,7 +18,6 @@ from thumbtrio.api.thumbnails.requests import (
 )
 from thumbtrio.api.thumbnails.service import Thumbnails, entry_message
 from thumbtrio.associations.records import GENERATED, MANUAL, resource_message
-from thumbtrio.associations.remote import _specification as specification_message
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.rpc import thumbnail_api as api
@@ -31,6 +31,7 @@ LISTING = Listing("thumbnail", api.CREATE.service, "v1alpha", "/v1alpha/")
 
 # Workers associate whatever storage holds, and an escaped name can outgrow REST's limit.
 _MAX_WORKER_TEXT = 2**14
+_PATIENCE = 10
 
 _Created = runtime(wire.CreateThumbnailsResponse)
 _Listed = runtime(wire.GetThumbnailsResponse)
@@ -57,7 +58,7 @@ class _Face:
     ) -> Route:
         async def run(stream: ServerStream[Any, Any]) -> Any:
             caller = await self.thumbnails.authenticate(stream.metadata.get("authorization"))
-            return await operation(caller, await stream.receive_request(), stream.metadata)
+            return await operation(caller, await _request(stream), stream.metadata)
 
         return Route(method, run, is_unary=True)
 
@@ -128,6 +129,12 @@ class _Face:
         return _Disassociated(succeeded=[result])
 
 
+async def _request(stream: ServerStream[Any, Any]) -> Any:
+    with trio.move_on_after(_PATIENCE):
+        return await stream.receive_request()
+    raise ServiceError(Code.DEADLINE_EXCEEDED, "The request arrived too slowly")
+
+
 def _fields(message: object, *names: str) -> dict[str, Any]:
     """As REST spells them. An unspecified enum is left out; an undefined one becomes blank."""
     fields = {}
@@ -163,4 +170,4 @@ def _tagged(message: wire.ThumbnailSpecification | None) -> dict[str, Any] | Non
 
 
 def _written(specification: Specification) -> dict[str, Any]:
-    return specification_message({"type": GENERATED, **specification.to_message()})
+    return api.write_specification({"type": GENERATED, **specification.to_message()})
