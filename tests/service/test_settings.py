@@ -7,7 +7,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from tests.service.running import SETTINGS
+from tests.service.running import SETTINGS, Command
 from thumbtrio.cli import main
 from thumbtrio.cli.omniverse import container
 from thumbtrio.cli.omniverse.environment import load_env_file
@@ -63,6 +63,21 @@ def test_everything_wrong_is_named_at_once():
     assert complaints("serve", **COMPLETE | wrong) == set(wrong)
 
 
+@pytest.mark.parametrize("sizes", ["256X256,512X512", "256,512", " 256 x 256 , 512x512\r"])
+def test_settings_are_read_as_people_write_them(sizes):
+    typed = {"THUMBNAIL_SIZES": sizes, "THUMBNAIL_PRESERVE_ASPECT_RATIO": "True"}
+    typed |= {"THUMBNAIL_ENCODING_FORMAT": "png ", "THUMBNAIL_CROP_STRATEGY": "Smart"}
+    usual = load(ServeSettings, {}, COMPLETE).thumbnails
+    assert load(ServeSettings, {}, COMPLETE | typed).thumbnails == usual
+
+
+@pytest.mark.parametrize("command", ["serve", "worker"])
+@pytest.mark.parametrize("prefixes", ['"s3://a/"', "[s3://a/, s3://b/]", "s3://a/ s3://b/"])
+def test_prefixes_that_could_never_match_are_refused(command, prefixes):
+    name = "NOTIFICATIONS_QUEUE_RESOURCE_PREFIXES"
+    assert complaints(command, **COMPLETE | {name: prefixes}) == {name}
+
+
 def test_a_backfill_stays_inside_the_prefixes():
     named = complaints("backfill", "https://storage.example/assets/../other", **COMPLETE)
     assert named == {"NOTIFICATIONS_QUEUE_RESOURCE_PREFIXES"}
@@ -109,6 +124,14 @@ def test_a_line_that_cannot_be_read_is_named_but_not_quoted(tmp_path, content, r
     with pytest.raises(UsageError, match=reason) as caught:
         load_env_file()
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, variables are always Unicode")
+def test_an_env_file_that_the_locale_cannot_hold_names_the_cure(tmp_path):
+    (tmp_path / ".env").write_bytes("CLIENT_ID=caf\u00e9".encode())
+    with Command("serve", environment={"LC_ALL": "C", "PYTHONUTF8": "0"}, cwd=tmp_path) as serve:
+        assert serve.wait() == 2
+        assert "PYTHONUTF8=1" in serve.stderr
 
 
 def test_worker_help_tells_of_both_forms():

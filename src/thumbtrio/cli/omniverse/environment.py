@@ -27,7 +27,10 @@ def load_env_file() -> None:
     ]
     if bad:
         raise UsageError(*bad[:10])
-    dotenv.load_dotenv(stream=io.StringIO(text))
+    try:
+        dotenv.load_dotenv(stream=io.StringIO(text))
+    except UnicodeError:
+        raise UsageError(".env has text that this locale cannot hold; set PYTHONUTF8=1") from None
 
 
 def _line_number(original: Any) -> int:

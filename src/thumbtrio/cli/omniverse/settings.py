@@ -44,6 +44,14 @@ def _extensions(text: str) -> frozenset[str]:
     return extensions
 
 
+def _prefixes(text: str) -> tuple[str, ...]:
+    """A prefix that no address starts with would get a queue of its own, and no event ever."""
+    for prefix in (prefixes := comma_list(text)):
+        if prefix.startswith(("'", '"', "[")) or prefix.count("://") > 1:
+            raise ValueError(f"expected URLs with only commas between them, not {prefix!r}")
+    return prefixes
+
+
 def _host_and_port(text: str) -> ListenAddress:
     if ":" not in text.lstrip(":"):  # It would mean loopback, which no other container reaches.
         raise ValueError(f"expected IP:PORT, such as 0.0.0.0:50051, not {text!r}")
@@ -124,7 +132,7 @@ class _StorageEvents:
     role: ConsumerRole
     notifications: NotificationSettings
     prefixes: tuple[str, ...] | None = setting(
-        comma_list,
+        _prefixes,
         "The storage folders to cover, each ending in a slash.",
         variable="NOTIFICATIONS_QUEUE_RESOURCE_PREFIXES",
     )
