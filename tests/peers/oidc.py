@@ -47,7 +47,7 @@ class OidcPeer:
     def issue(self, subject=CLIENT_ID, **claims):
         usual = {"iss": self.issuer, "sub": subject, "aud": AUDIENCE, "jti": uuid.uuid4().hex}
         claims = usual | {"exp": int(time.time()) + self.lifetime + 1} | claims
-        token = jwt.encode(claims, _key(), "RS256", {"kid": "1"})
+        token = jwt.encode(claims, jwt.Key.load(_key(), "RS256"), "RS256", {"kid": "1"})
         self._expiries[token] = claims["exp"]
         return token
 

@@ -21,6 +21,7 @@ def test_thumbnails_follow_a_file_and_no_secret_is_logged(deployment, peers):
     storage.download = storage.upload = "redirect"
 
     deployment.convert(name)
+    deployment.wait_idle()  # Or the first jobs might render the second version too.
     deployment.convert(name, "blue")
     for side in 256, 512:
         made = Image.open(io.BytesIO(storage.get(thumbnail_of(name, side))))
