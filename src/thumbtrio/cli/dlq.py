@@ -61,7 +61,7 @@ class LetterSettings:
     reason: DeathReason | None = setting(
         _reason, "Only those that died of delivery_limit, expired or maxlen.", flag="--reason"
     )
-    limit: int | None = setting(integer(1), "At most this many, oldest first.", flag="--limit")
+    limit: int | None = setting(integer(1), "At most this many.", flag="--limit")
     careful: CarefulSettings
 
 
@@ -131,7 +131,7 @@ def dlq() -> None:
 @dlq.command("list", epilog=FILTER_HELP)
 @with_settings(LetterSettings)
 def list_letters(settings: LetterSettings) -> None:
-    """Show dead letters, oldest first."""
+    """Show dead letters."""
     as_json = settings.careful.target.json
 
     async def work(target: Target) -> None:

@@ -63,9 +63,23 @@ def fake_renderer() -> testing.FakeRenderer:
     return testing.FakeRenderer()
 
 
+@pytest.fixture
+def virtual_time(request: pytest.FixtureRequest) -> None:
+    """Like `autojump_clock`, which has no effect when only another fixture asks for it."""
+    import trio.testing
+
+    def run(test: Any, *, clock: trio.abc.Clock | None, **options: Any) -> object:
+        return trio.run(
+            test, clock=clock or trio.testing.MockClock(autojump_threshold=0), **options
+        )
+
+    if request.node.get_closest_marker("trio"):
+        request.node.add_marker(pytest.mark.trio(run=run), append=False)
+
+
 @_trio_fixture
 async def fake_broker(
-    queue_policy: QueuePolicy, autojump_clock: object
+    queue_policy: QueuePolicy, virtual_time: None
 ) -> AsyncIterator[MeteredBroker]:
     """A broker in memory. It puts the test on virtual time."""
     async with testing.open_fake_broker(queue_policy) as broker:
