@@ -8,6 +8,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import grpc
 import psutil
@@ -25,32 +26,31 @@ PICTURES = {colour: picture(colour) for colour in (RED, GREEN, BLUE)}
 pytestmark = pytest.mark.timeout(1200)
 
 
-def group_of(process):
-    """The live processes in the group that it leads, or led."""
-    members = []
-    for candidate in psutil.process_iter():
-        with suppress(psutil.Error, ProcessLookupError):
-            if os.getpgid(candidate.pid) == process.pid and candidate.status() != "zombie":
-                members.append(candidate)
-    return members
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def kill_at_random(process, dice, progress):
-    """During start-up, or some way into the work. Only the leader is killed."""
+    """During start-up, or some way into the work. Returns how many children died with it."""
     if dice.random() < 0.3:
         time.sleep(dice.random())
     else:
         enough = progress() + dice.randint(1, 20)
         eventually(lambda: progress() >= enough or process.poll() is not None)
         time.sleep(dice.random() / 100)
+    process.send_signal(signal.SIGSTOP)  # So that it starts no child that we do not see.
+    children = psutil.Process(process.pid).children() if process.returncode is None else []
     process.kill()
     process.wait()
-    eventually(lambda: not group_of(process))
+    eventually(lambda: not any(map(is_alive, children)))
+    return len(children)
 
 
 @pytest.mark.parametrize("name", ["sync", "watch"])
 def test_a_killed_run_leaves_whole_thumbnails_and_the_next_finishes(library, name):
-    dice, truth = random.Random(name), {}
+    dice, truth, children = random.Random(name), {}, 0
 
     def written_since(began):
         times = []
@@ -66,11 +66,12 @@ def test_a_killed_run_leaves_whole_thumbnails_and_the_next_finishes(library, nam
         for source in dice.sample(sorted(truth), 5):
             del truth[source]
             (library.source / source).unlink()
-        began = time.time()
-        kill_at_random(library.start(name), dice, lambda began=began: written_since(began))
+        progress = partial(written_since, time.time())
+        children += kill_at_random(library.start(name), dice, progress)
         for path in library.out.glob("*x*/*/*"):
             with Image.open(path) as image:
                 image.load()
+    assert children
     library.sync()
     assert library.thumbnails("512x512") == truth.keys()
     assert {
@@ -145,4 +146,4 @@ def test_a_lost_render_process_costs_no_thumbnail(library, fate):
     renderer.send_signal(fate)
     assert process.wait() == 0
     assert library.log.read_text().startswith("200 generated")
-    assert not group_of(process)
+    assert not is_alive(renderer)
