@@ -37,10 +37,15 @@ def kill(server, queue_id, count):
     trio.run(nack)
 
 
-@pytest.fixture(params=["api", "file", "rabbitmq"])
+OURS = ["api", "file", "rabbitmq"]
+
+
+@pytest.fixture(params=[*OURS, "nvidia"])
 def anywhere(request, tmp_path):
     """An operator, and a server of the same queues through which to make dead letters."""
-    if request.param == "rabbitmq":
+    if request.param == "nvidia":
+        yield Operator("--broker", request.getfixturevalue("nvidia").endpoint), None
+    elif request.param == "rabbitmq":
         url, flags = request.getfixturevalue("rabbitmq").url, ["--namespace", unique()[:32]]
         with BrokerProcess(url, "--delivery-limit", "0", *flags) as server:
             yield Operator(*flags, THUMBTRIO_BROKER=url), server
@@ -61,6 +66,7 @@ def test_the_life_of_a_queue(anywhere):
     assert "password" not in operator.stderr
 
 
+@pytest.mark.parametrize("anywhere", OURS, indirect=True)
 def test_the_life_of_dead_letters(anywhere):
     operator, server = anywhere
     queue = server.queue()
@@ -100,8 +106,8 @@ def test_tail_prints_what_publish_reads(anywhere):
     assert again["occurred_at"] == json.loads(first)["occurred_at"]
 
 
-def test_nothing_is_destroyed_without_consent(server):
-    operator, queue = Operator("--broker", server.address), server.queue()
+def test_nothing_is_destroyed_without_consent(server, tmp_path):
+    operator, queue = Operator("--broker", tmp_path / "broker.db"), server.queue()
     server.publish(queue, "dead")
     kill(server, queue, 1)
     server.publish(queue, "waiting")

@@ -43,6 +43,21 @@ async def test_a_bad_event_is_named_and_the_rest_are_stored(real_client):
     assert await real_client.drain_queue(queue.queue_id) == 5
 
 
+async def test_each_bad_event_has_its_own_reason(real_client):
+    with pytest.raises(thumbtrio.PublishError) as caught:
+        await real_client.publish(Event("t", {}), Event("omni.storage.created", {"a": 1}))
+    [(_, empty), (_, placeless)] = caught.value.failures
+    assert "must not be empty" in empty.message
+    assert "needs a resource_id" in placeless.message
+
+
+async def test_a_forbidden_type_is_refused_in_one_call(nvidia, at_nvidia):
+    nvidia.forbidden_types = {"t"}
+    with raises(Code.PERMISSION_DENIED):
+        await at_nvidia.publish(*numbered(500))
+    assert nvidia.count("BatchPublishEvents") == 1
+
+
 async def test_a_drain_outlasts_a_slow_broker(fake_client, faults):
     await fake_client.create_queue("q", ALL)
     await fake_client.publish(*numbered(600))

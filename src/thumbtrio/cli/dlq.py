@@ -23,7 +23,7 @@ from thumbtrio.cli.operating.notation import (
     FILTER_HELP,
     event_fields,
     event_text,
-    filter_group,
+    repeatable_filter,
     time_text,
 )
 from thumbtrio.cli.operating.target import Target, operate
@@ -53,7 +53,7 @@ def _reason(text: str) -> DeathReason:
 class LetterSettings:
     queue_id: str | None = setting(str, "Only the letters of this queue.", flag="--queue")
     filters: tuple[FilterGroup, ...] = setting(
-        lambda text: (filter_group(text),),
+        repeatable_filter,
         "Only the letters that this filter takes. Repeatable.",
         flag="--filter",
         repeated=True,

@@ -7,7 +7,7 @@ import attrs
 import click
 
 from thumbtrio.cli.operating.console import CarefulSettings, confirm, counted, report
-from thumbtrio.cli.operating.notation import FILTER_HELP, filter_group
+from thumbtrio.cli.operating.notation import FILTER_HELP, filter_group, repeatable_filter
 from thumbtrio.cli.operating.target import Target, TargetSettings, operate
 from thumbtrio.cli.options import with_settings
 from thumbtrio.errors import UsageError
@@ -22,20 +22,16 @@ def _queue_id(text: str) -> str:
     return text
 
 
-def _one_filter(text: str) -> tuple[FilterGroup]:
-    return (filter_group(text),)
-
-
 _takes_queue_id = click.argument("queue_id", type=_queue_id)
 
 
 @attrs.frozen(kw_only=True)
 class UpdateSettings:
     add: tuple[FilterGroup, ...] = setting(
-        _one_filter, "A filter to add. Repeatable.", flag="--add", repeated=True
+        repeatable_filter, "A filter to add. Repeatable.", flag="--add", repeated=True
     )
     remove: tuple[FilterGroup, ...] = setting(
-        _one_filter, "A filter to remove. Repeatable.", flag="--remove", repeated=True
+        repeatable_filter, "A filter to remove. Repeatable.", flag="--remove", repeated=True
     )
     careful: CarefulSettings
 

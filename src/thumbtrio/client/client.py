@@ -14,7 +14,7 @@ from thumbtrio.client.subscription import LiveEvents, open_subscription
 from thumbtrio.client.taps import Groups, Tap, open_broker_tap
 from thumbtrio.consumer.subscription import Handler
 from thumbtrio.credentials import ANONYMOUS, Credentials, with_one_refresh
-from thumbtrio.errors import ServiceError
+from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Event, utc_now
 
 _DEFAULTS = consumer.ConsumeSettings()
@@ -40,10 +40,7 @@ class Client:
 
     async def publish(self, *events: Event) -> None:
         """Return once all are stored, in order, or raise PublishError."""
-        try:
-            errors = await self.broker.publish(events)
-        except ServiceError as error:
-            errors = [error] * len(events)
+        errors = await self._errors_of_publishing(events)
         if failures := [(one, error) for one, error in zip(events, errors, strict=True) if error]:
             raise PublishError(failures, len(events))
 
@@ -92,6 +89,15 @@ class Client:
         """How this broker must be treated. Asking costs no dead letter a look."""
         await trio.lowlevel.checkpoint()
         return Manners(quiet=0.3)
+
+    async def _errors_of_publishing(self, events: Sequence[Event]) -> Sequence[ServiceError | None]:
+        try:
+            return await self.broker.publish(events)
+        except ServiceError as error:
+            if error.code is not Code.INVALID_ARGUMENT or len(events) == 1:
+                return [error] * len(events)
+        # None was stored, and that error explains only one of them.
+        return [error for one in events for error in await self._errors_of_publishing([one])]
 
     def _open_tap(self, token: str | None, groups: Groups) -> AbstractAsyncContextManager[Tap]:
         return open_broker_tap(self.broker, token, groups)

@@ -20,8 +20,6 @@ Results = list[ServiceError | None]
 # A quarter of the server's limit: the reply repeats the events, and no call should take long.
 _BATCH_BYTES = 2**20
 _CALLS_AT_ONCE = 2
-# The server refuses a whole batch with one of these because of a single event in it.
-_BLAMES_AN_EVENT = {Code.INVALID_ARGUMENT, Code.PERMISSION_DENIED}
 
 _WireEvent = runtime(api.publisher.Event)
 _Batch = runtime(api.publisher.BatchPublishEventsRequest)
@@ -83,13 +81,20 @@ async def _send(channel: Channel, batch: list[Any]) -> Results:
     try:
         reply = await channel.call(api.PUBLISH_BATCH, _Batch(events=batch))
     except ServiceError as error:
-        if len(batch) == 1 or error.code not in _BLAMES_AN_EVENT:
+        if not _may_spare_some(error, batch):
             return [error] * len(batch)
         half = len(batch) // 2  # Nothing was published, so sending again repeats nothing.
         return await _send(channel, batch[:half]) + await _send(channel, batch[half:])
     if len(reply.results) != len(batch):
         return [_not_stored("the reply has no result for it")] * len(batch)
     return [None if one.success else _not_stored(one.failure_reason) for one in reply.results]
+
+
+def _may_spare_some(refusal: ServiceError, batch: list[Any]) -> bool:
+    """The server refuses a whole batch for one bad event, or for one type that we may not send."""
+    if refusal.code is Code.PERMISSION_DENIED:
+        return len({event.event_type for event in batch}) > 1
+    return refusal.code is Code.INVALID_ARGUMENT and len(batch) > 1
 
 
 def _not_stored(reason: str) -> ServiceError:

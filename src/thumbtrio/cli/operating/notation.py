@@ -36,6 +36,10 @@ def filter_group(text: str) -> FilterGroup:
     return FilterGroup(kind, [ResourceFilter(FilterType.EQ, resource)])
 
 
+def repeatable_filter(text: str) -> tuple[FilterGroup]:
+    return (filter_group(text),)
+
+
 def event_type(text: object) -> str:
     if not isinstance(text, str) or not re.fullmatch(r"[\w.-]+", text, re.ASCII):
         raise ValueError(f"expected an event type such as file.uploaded, not {text!r}")
