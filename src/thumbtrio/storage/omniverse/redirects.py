@@ -4,10 +4,9 @@ The URL is a credential, so no error or log shows it. It gets only the headers t
 and never our token.
 """
 
-import io
 import logging
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +14,6 @@ import httpx
 
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.rpc.storage_api import objects
-from thumbtrio.storage import too_large
 
 _GONE = {404, 410, 412}
 
@@ -26,9 +24,7 @@ def http_client(tls: ssl.SSLContext) -> httpx.AsyncClient:
     return httpx.AsyncClient(verify=tls, timeout=None, headers={"accept-encoding": "identity"})
 
 
-async def download(
-    http: httpx.AsyncClient, redirect: Any, into: io.BytesIO, max_bytes: int
-) -> None:
+async def download(http: httpx.AsyncClient, redirect: Any, keep: Callable[[bytes], None]) -> None:
     with _concealing("download"):
         url, headers = redirect.redirect_target_url, _headers(redirect)
         async with http.stream("GET", url, headers=headers) as response:
@@ -36,9 +32,7 @@ async def download(
                 raise ServiceError(Code.NOT_FOUND, "that version is gone")
             _check(response, "download")
             async for chunk in response.aiter_raw():
-                into.write(chunk)
-                if into.tell() > max_bytes:
-                    raise too_large(max_bytes)
+                keep(chunk)
 
 
 async def upload(

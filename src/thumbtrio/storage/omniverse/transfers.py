@@ -1,6 +1,5 @@
 """Reads and writes. We ask for the bytes in the stream, and follow whatever storage decides."""
 
-import io
 import math
 from contextlib import suppress
 
@@ -24,6 +23,24 @@ _ReadRequest = runtime(objects.ReadRequest)
 _WriteRequest = runtime(objects.WriteRequest)
 
 
+@attrs.define
+class _Download:
+    """The chunks are joined once: a buffer that grows is moved again and again."""
+
+    _max_bytes: int
+    chunks: list[bytes] = attrs.field(factory=list)
+    size: int = 0
+
+    def add(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        self.check(self.size)
+        self.chunks.append(chunk)
+
+    def check(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise too_large(self._max_bytes)
+
+
 @attrs.frozen
 class Transfers:
     """Each method is one attempt, under one deadline."""
@@ -36,20 +53,19 @@ class Transfers:
         request = _ReadRequest(
             resource_identity={"encoded_identity": identity}, download_preference=body
         )
-        content, declared = io.BytesIO(), None
+        content, declared = _Download(max_bytes), None
         with channel.deadline():
             async with channel.stream(api.READ, request, end=True, timed=True) as stream:
                 async for reply in stream:
                     if reply.metadata.HasField("data_object_size"):
                         declared = reply.metadata.data_object_size
+                        content.check(declared)
                     if reply.HasField("redirect"):
-                        await redirects.download(self._http, reply.redirect, content, max_bytes)
-                    content.write(reply.chunk.chunk)
-                    if max(content.tell(), declared or 0) > max_bytes:
-                        raise too_large(max_bytes)
-        if declared not in (None, size := content.tell()):
+                        await redirects.download(self._http, reply.redirect, content.add)
+                    content.add(reply.chunk.chunk)
+        if declared not in (None, size := content.size):
             raise ServiceError(Code.DATA_LOSS, f"storage sent {size:,} of {declared:,} bytes")
-        return content.getvalue()
+        return b"".join(content.chunks)
 
     async def write(self, address: str, data: bytes) -> str:
         """Returns the identity of the version written."""
