@@ -6,7 +6,7 @@ from thumbtrio.testing.conformance.broker import BrokerSuite
 
 class TestInMemory(BrokerSuite):
     @pytest.fixture
-    async def broker(self, policy, autojump_clock):
+    async def broker(self, policy, virtual_time):
         async with open_sqlite_broker(None, policy) as broker:
             yield broker
 

@@ -5,8 +5,11 @@ import pytest
 import trio
 
 from tests.fleet.servers import HOST, PASSWORD, free_ports
+from thumbtrio import Client
+from thumbtrio.brokers import Action
+from thumbtrio.brokers.amqp import amqp_url
 from thumbtrio.brokers.policy import QueuePolicy
-from thumbtrio.brokers.rabbitmq import amqp_url, open_rabbitmq, sender
+from thumbtrio.brokers.rabbitmq import open_rabbitmq, sender
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Event
 from thumbtrio.filters import FilterGroup
@@ -132,6 +135,24 @@ async def test_a_later_format_is_refused_and_left_in_the_queue(broker, monkeypat
         await numbers(broker, 1)
     monkeypatch.setattr(sender, "_FORMAT", "thumbtrio.v2")
     assert await numbers(broker, 1) == [1]
+
+
+async def test_a_browse_shows_each_of_many_dead_letters_once(rabbitmq, bridge, namespace):
+    async with open_rabbitmq(bridge, rabbitmq.url, namespace, QueuePolicy(max_length=1)) as broker:
+        client = Client(broker)
+        await client.create_queue("q", EVERYTHING)
+        await client.publish(*map(thing, range(1001)))
+        assert await numbers(broker, 1) == [1000]
+        for wanted in range(1000), range(1, 1000, 2):
+            seen = []
+            async with broker.dead_letters() as letters:
+                for _ in wanted:
+                    letter = await letters.receive()
+                    seen.append(letter.events[0].message["number"])
+                    await letters.act(letter.tag, Action.LEAVE if seen[-1] % 2 else Action.DISCARD)
+                with trio.move_on_after(0.3):
+                    seen.append(await letters.receive())
+            assert sorted(seen) == list(wanted)
 
 
 async def test_tls_verifies_the_server(rabbitmq, bridge, namespace):

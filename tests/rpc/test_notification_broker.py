@@ -9,7 +9,7 @@ from tests.peers.notification import Delivered, NotificationPeer
 from tests.rpc.conftest import eventually, raises
 from thumbtrio.brokers import Action, DeadLetter, DeathReason
 from thumbtrio.brokers.notification import NotificationSettings, open_notification_broker
-from thumbtrio.errors import Code
+from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Event
 from thumbtrio.filters import FilterGroup
 from thumbtrio.rpc import notification_api as api
@@ -154,11 +154,11 @@ async def test_a_lost_server_ends_both_kinds_of_stream(broker, peer):
     await broker.ensure_queue("q", EVERYTHING)
     async with broker.consume("q") as stream, broker.dead_letters() as letters:
         await trio.to_thread.run_sync(peer.stop)
-        for receiver in stream, letters:
-            with raises(Code.UNAVAILABLE):
-                await receiver.receive()
-        with raises(Code.UNAVAILABLE):
-            await stream.settle([1])
+        for call in stream.receive, letters.receive, lambda: stream.settle([1]):
+            with pytest.raises(ServiceError) as caught:
+                await call()
+            # A server that stops may cancel its calls just before it closes the connection.
+            assert caught.value.code in (Code.UNAVAILABLE, Code.CANCELLED)
 
 
 @pytest.mark.parametrize("reason", DeathReason)

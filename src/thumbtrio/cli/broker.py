@@ -12,6 +12,7 @@ import trio
 
 from thumbtrio.api.notification import ServerSettings, serve_broker
 from thumbtrio.brokers import Broker
+from thumbtrio.brokers.amqp import DEFAULT_NAMESPACE, amqp_url, namespace_name
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker
 from thumbtrio.cli.options import with_settings
@@ -25,17 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def _store(text: str) -> Path | str:
-    if "://" not in text:
-        return Path(text).expanduser()
-    from thumbtrio.brokers.rabbitmq import amqp_url  # Slow to import, and most stores are files.
-
-    return amqp_url(text)
-
-
-def _namespace(text: str) -> str:
-    from thumbtrio.brokers.rabbitmq import namespace_name
-
-    return namespace_name(text)
+    return amqp_url(text) if "://" in text else Path(text).expanduser()
 
 
 @attrs.frozen(kw_only=True)
@@ -49,7 +40,7 @@ class BrokerSettings:
         secret=True,
     )
     namespace: str | None = setting(
-        _namespace, "Which fleet's queues to serve from RabbitMQ.", flag="--namespace"
+        namespace_name, "Which fleet's queues to serve from RabbitMQ.", flag="--namespace"
     )
     server: ServerSettings
     policy: QueuePolicy
@@ -81,7 +72,7 @@ async def _serve(settings: BrokerSettings, shutdown: trio.Event) -> None:
 
 def _open_store(settings: BrokerSettings, bridge: Bridge) -> AbstractAsyncContextManager[Broker]:
     if isinstance(settings.store, str):
-        from thumbtrio.brokers.rabbitmq import DEFAULT_NAMESPACE, open_rabbitmq
+        from thumbtrio.brokers.rabbitmq import open_rabbitmq  # Slow to import.
 
         namespace = settings.namespace or DEFAULT_NAMESPACE
         return open_rabbitmq(bridge, settings.store, namespace=namespace, policy=settings.policy)

@@ -2,8 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
 
 import trio
 from aiormq.abc import DeliveredMessage
@@ -12,27 +13,36 @@ from thumbtrio.brokers.rabbitmq.connection import Channel, Connection
 from thumbtrio.brokers.rabbitmq.sender import check_format
 from thumbtrio.errors import Code, ServiceError
 
-_CONSUMER_TAG = "thumbtrio"
+
+class Message(NamedTuple):
+    tag: int
+    body: bytes
+    headers: Mapping[str, Any]
+    routing_key: str | None
 
 
 class Attachment:
-    """Messages as tags and bodies. The private coroutines run on asyncio."""
+    """The private coroutines run on asyncio."""
 
     def __init__(self, connection: Connection, channel: Channel, queue: str) -> None:
         self.channel = channel
         self.queue = queue
         self.held: set[int] = set()
         self._connection = connection
+        self._consumer_tag = 0
         self._failure: ServiceError | None = None
         # The prefetch window is its bound.
         self._arrive, self._arrivals = trio.open_memory_channel[DeliveredMessage](math.inf)
 
-    async def receive(self) -> tuple[int, bytes]:
+    async def receive(self) -> Message:
         if not self._failure:  # After a failure, what is waiting here has gone to other consumers.
             with suppress(trio.EndOfChannel):
                 message = await self._arrivals.receive()
                 check_format(message)
-                return message.delivery_tag or 0, message.body
+                headers = message.header.properties.headers or {}
+                return Message(
+                    message.delivery_tag or 0, message.body, headers, message.routing_key
+                )
         assert self._failure
         raise ServiceError(self._failure.code, self._failure.message)
 
@@ -40,9 +50,10 @@ class Attachment:
         await self._connection.call(self._settle, acks, nacks)
 
     async def pause(self) -> None:
-        await self._connection.call(self.channel.basic_cancel, _CONSUMER_TAG)
+        await self._connection.call(self.channel.basic_cancel, str(self._consumer_tag))
 
     async def resume(self) -> None:
+        """With a whole new window, whatever is still held."""
         await self._connection.call(self._consume)
 
     async def _open(self, prefetch: int) -> None:
@@ -60,7 +71,10 @@ class Attachment:
         await self._consume()
 
     async def _consume(self) -> None:
-        await self.channel.basic_consume(self.queue, self._take, consumer_tag=_CONSUMER_TAG)
+        self._consumer_tag += 1
+        await self.channel.basic_consume(
+            self.queue, self._take, consumer_tag=str(self._consumer_tag)
+        )
 
     async def _take(self, message: DeliveredMessage) -> None:
         self.held.add(message.delivery_tag or 0)

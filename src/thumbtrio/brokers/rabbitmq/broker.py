@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from thumbtrio.brokers import DeadLetterStream, DeliveryStream, EnsuredQueue, MeteredBroker
+from thumbtrio.brokers.amqp import DEFAULT_NAMESPACE
 from thumbtrio.brokers.bodies import decode, encode, grouped
 from thumbtrio.brokers.policy import DEFAULT_POLICY, QueuePolicy
 from thumbtrio.brokers.rabbitmq import roll_call
@@ -11,12 +12,7 @@ from thumbtrio.brokers.rabbitmq.attachment import Attachment, attach
 from thumbtrio.brokers.rabbitmq.connection import Channel, Connection, open_connection
 from thumbtrio.brokers.rabbitmq.dead_letters import Browse
 from thumbtrio.brokers.rabbitmq.sender import Parcel, Sender
-from thumbtrio.brokers.rabbitmq.topology import (
-    DEFAULT_NAMESPACE,
-    Topology,
-    binding_key,
-    routing_keys,
-)
+from thumbtrio.brokers.rabbitmq.topology import Topology, binding_key, routing_keys
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Delivery, Event, utc_now
 from thumbtrio.filters import Binding, FilterGroup, bindings
@@ -29,8 +25,8 @@ class _Stream:
         self._settle = attachment.settle
 
     async def receive(self) -> Delivery:
-        tag, body = await self._receive()
-        return Delivery(tag, decode(body))
+        message = await self._receive()
+        return Delivery(message.tag, decode(message.body))
 
     async def settle(self, acks: Sequence[int] = (), nacks: Sequence[int] = ()) -> None:
         await self._settle(acks, nacks)
@@ -105,8 +101,9 @@ class RabbitBroker:
     @asynccontextmanager
     async def dead_letters(self) -> AsyncIterator[DeadLetterStream]:
         await self._ensure_dead_letters()
-        async with self._connection.channel() as channel:
-            yield Browse(self._connection, channel, self._topology)
+        connection, topology = self._connection, self._topology
+        async with attach(connection, topology.dead_letters, Browse.WINDOW) as attachment:
+            yield Browse(connection, attachment, topology)
 
     async def wait_backlog(self, queue_ids: Sequence[str], at_most: int) -> None:
         await roll_call.wait_backlog(self._connection, self._topology, queue_ids, at_most)

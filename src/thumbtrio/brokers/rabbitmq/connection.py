@@ -16,7 +16,7 @@ from yarl import URL
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.rpc.bridge import Bridge
 
-__all__ = ["Channel", "Connection", "amqp_url", "open_connection"]
+__all__ = ["Channel", "Connection", "open_connection"]
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -31,20 +31,6 @@ _CODES = {
     exceptions.ChannelNotFoundEntity: Code.NOT_FOUND,
     exceptions.ChannelPreconditionFailed: Code.INTERNAL,
 }
-
-
-def amqp_url(text: str) -> str:
-    """A setting's parser. The text holds a password, so no error repeats it."""
-    with suppress(ValueError):
-        url = URL(text)
-        # An unescaped / ? or # in the password would pass its start off as the host or the port.
-        whole = "@" not in url.raw_path + url.raw_fragment + url.raw_query_string
-        if url.scheme in ("amqp", "amqps") and url.host and whole:
-            return text
-    raise ValueError(
-        "expected amqp://USER:PASSWORD@HOST:PORT/VHOST or amqps://..., "
-        "with any / ? # or @ inside a part percent-encoded"
-    )
 
 
 class Connection:

@@ -1,20 +1,19 @@
 """A browse of the dead-letter queue."""
 
 from datetime import UTC
-from typing import Any
 
 import trio
 from aiormq.exceptions import DeliveryError, PublishError
 
 from thumbtrio.brokers import Action, ActionOutcome, DeadLetter, DeathReason
 from thumbtrio.brokers.bodies import decode
-from thumbtrio.brokers.rabbitmq.connection import Channel, Connection
-from thumbtrio.brokers.rabbitmq.sender import check_format, persistent
+from thumbtrio.brokers.rabbitmq.attachment import Attachment
+from thumbtrio.brokers.rabbitmq.connection import Connection
+from thumbtrio.brokers.rabbitmq.sender import persistent
 from thumbtrio.brokers.rabbitmq.topology import Topology
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import utc_now
 
-_POLL_INTERVAL = 0.2
 _REASONS = {
     "delivery_limit": DeathReason.DELIVERY_LIMIT,
     "rejected": DeathReason.DELIVERY_LIMIT,
@@ -26,31 +25,31 @@ _REASONS = {
 class Browse:
     """What is left stays unsettled until the browse ends, so that it is not met again.
 
-    Letters are therefore fetched one by one: a consumer's prefetch window would fill with them.
+    Such letters would fill a consumer's window, so each window is fetched by a new consumer.
     """
 
-    def __init__(self, connection: Connection, channel: Channel, topology: Topology) -> None:
+    WINDOW = 256
+
+    def __init__(self, connection: Connection, attachment: Attachment, topology: Topology) -> None:
         self._connection = connection
-        self._channel = channel
+        self._attachment = attachment
         self._topology = topology
         self._held: dict[int, tuple[str, bytes]] = {}
+        self._left_in_window = self.WINDOW
 
     async def receive(self) -> DeadLetter:
-        while True:
-            await trio.lowlevel.checkpoint()
+        if not self._left_in_window:
             with trio.CancelScope(shield=True):
-                queue = self._topology.dead_letters
-                message = await self._connection.call(self._channel.basic_get, queue)
-            if message.delivery_tag:
-                break
-            await trio.sleep(_POLL_INTERVAL)
-        check_format(message)
-        headers: Any = message.header.properties.headers or {}
-        death = (headers.get("x-death") or [{}])[0]
-        self._held[message.delivery_tag] = death.get("queue", ""), message.body
+                await self._attachment.pause()
+                await self._attachment.resume()
+            self._left_in_window = self.WINDOW
+        message = await self._attachment.receive()
+        self._left_in_window -= 1
+        death = (message.headers.get("x-death") or [{}])[0]
+        self._held[message.tag] = death.get("queue", ""), message.body
         spent = message.routing_key if death.get("reason") == "delivery_limit" else None
         return DeadLetter(
-            message.delivery_tag,
+            message.tag,
             decode(message.body),
             _REASONS.get(death.get("reason"), DeathReason.UNSPECIFIED),
             self._topology.queue_id(death.get("queue", "")),
@@ -63,19 +62,19 @@ class Browse:
             raise ServiceError(Code.NOT_FOUND, f"no dead letter has tag {tag} on this stream")
         if action is Action.LEAVE:
             return ActionOutcome.LEFT
-        letter = self._held.pop(tag)  # Settling a tag twice would close the channel.
+        letter = self._held.pop(tag)  # So that two replays at once make one message.
         outcome = ActionOutcome.DISCARDED
         if action is Action.REPLAY:
             outcome = await self._connection.call(self._replay, *letter)
         if outcome in (ActionOutcome.DISCARDED, ActionOutcome.REPLAYED):
-            await self._connection.call(self._channel.basic_ack, tag)
+            await self._attachment.settle([tag])
         else:
             self._held[tag] = letter
         return outcome
 
     async def _replay(self, queue: str, body: bytes) -> ActionOutcome:
         try:
-            await self._channel.basic_publish(
+            await self._attachment.channel.basic_publish(
                 body, routing_key=queue, properties=persistent(), mandatory=True
             )
         except PublishError:

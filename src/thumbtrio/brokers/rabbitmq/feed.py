@@ -24,9 +24,9 @@ async def follow_amqp(
 
     async def relay(_: int) -> None:
         while True:
-            tag, body = await attachment.receive()
-            await handle([body])
-            await attachment.settle([tag])
+            message = await attachment.receive()
+            await handle([message.body])
+            await attachment.settle([message.tag])
 
     async with (
         open_connection(bridge, url) as connection,

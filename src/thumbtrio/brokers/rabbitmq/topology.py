@@ -9,25 +9,16 @@ Filters bind the inlet, which is ready before its queue is declared. AMQP cannot
 this is how a queue that exists is known to have all of them, whatever crashed in between.
 """
 
-import re
 from typing import Any
 from urllib.parse import quote, unquote
 
 import attrs
 from xxhash import xxh3_128_hexdigest
 
+from thumbtrio.brokers.amqp import namespace_name
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.filters import Binding, fitting
-
-DEFAULT_NAMESPACE = "default"
-
-
-def namespace_name(text: str) -> str:
-    """A setting's parser."""
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,32}", text):
-        raise ValueError(f"expected up to 32 letters, digits, - and _, not {text!r}")
-    return text
 
 
 @attrs.frozen

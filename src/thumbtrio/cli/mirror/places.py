@@ -12,6 +12,8 @@ from thumbtrio.addresses import escape_path, unescape_path
 from thumbtrio.errors import UsageError
 from thumbtrio.storage.folder import MARKER
 
+QUEUE_FILE, LEDGER_FILE = "queue.db", "records.db"  # In the state folder.
+
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _BUCKET_AND_PREFIX = re.compile(r"([A-Za-z0-9._-]+)(/.*)?", re.DOTALL)
 

@@ -4,6 +4,7 @@ import os
 
 import attrs
 
+from thumbtrio.brokers.amqp import amqp_url
 from thumbtrio.consumer import ConsumeSettings
 from thumbtrio.errors import UsageError
 from thumbtrio.renderer import Limits
@@ -22,16 +23,10 @@ def not_blank(text: str) -> str:
     return text
 
 
-def _amqp_url(text: str) -> str:
-    from thumbtrio.brokers.rabbitmq import amqp_url  # Slow to import, and most runs have no use.
-
-    return amqp_url(text)
-
-
 def _notification_queue(text: str) -> str:
     if text.startswith(("https://", "http://")):
         return text
-    if text.startswith("amqp") and "queue=" in _amqp_url(text):
+    if text.startswith("amqp") and "queue=" in amqp_url(text):
         return text
     raise ValueError("expected the URL of an SQS queue, or amqp://...?queue=NAME")
 
@@ -46,7 +41,7 @@ class WorkSettings:
         flag="--jobs",
     )
     broker: str | None = setting(
-        _amqp_url,
+        amqp_url,
         "A RabbitMQ server's amqp:// or amqps:// URL, to share the work with a fleet.",
         variable="THUMBTRIO_BROKER",
         flag="--broker",

@@ -12,7 +12,7 @@ from thumbtrio.associations import Ledger
 from thumbtrio.brokers import MeteredBroker
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker
-from thumbtrio.cli.mirror.places import Places
+from thumbtrio.cli.mirror.places import QUEUE_FILE, Places
 from thumbtrio.cli.mirror.settings import MirrorSettings, WorkSettings
 from thumbtrio.cli.mirror.stored import Stored
 from thumbtrio.consumer import Consumer, ConsumeSettings, Subscription
@@ -33,7 +33,6 @@ from thumbtrio.tasks import ungrouped
 
 log = logging.getLogger(__name__)
 
-QUEUE_FILE = "queue.db"
 SYNC_ATTEMPTS, WATCH_ATTEMPTS = 3, 11
 
 # The broker, or its namespace, is this deployment's alone. A filter on the root would only lose

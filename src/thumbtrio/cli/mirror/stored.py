@@ -24,7 +24,7 @@ from thumbtrio.associations import Ledger
 from thumbtrio.associations.bucket import BucketLedger
 from thumbtrio.associations.sqlite import open_sqlite_ledger
 from thumbtrio.cli.mirror.marker import Marker
-from thumbtrio.cli.mirror.places import Place, Places, holds_thumbnails
+from thumbtrio.cli.mirror.places import LEDGER_FILE, Place, Places, holds_thumbnails
 from thumbtrio.cli.mirror.settings import MirrorSettings
 from thumbtrio.errors import Code, ServiceError, UsageError
 from thumbtrio.pipeline.reconcile import SUDDENLY_EMPTY
@@ -35,7 +35,7 @@ from thumbtrio.storage.folder import MARKER, FolderStorage, open_folder
 if TYPE_CHECKING:
     from thumbtrio.rpc.bridge import Bridge
 
-LEDGER_FILE, SHARED_LEDGER = "records.db", ".thumbtrio-records/"
+SHARED_LEDGER = ".thumbtrio-records/"
 
 
 @attrs.frozen

@@ -12,10 +12,11 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
+from thumbtrio.brokers.amqp import DEFAULT_NAMESPACE, amqp_url, namespace_name
 from thumbtrio.brokers.notification import NotificationSettings
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import visit_sqlite_broker
-from thumbtrio.cli.mirror.places import locate
+from thumbtrio.cli.mirror.places import QUEUE_FILE, locate
 from thumbtrio.cli.process import run_until_signalled
 from thumbtrio.client.client import Client
 from thumbtrio.client.manners import WIDE_WINDOW
@@ -26,8 +27,6 @@ from thumbtrio.rpc.bridge import open_bridge
 from thumbtrio.rpc.endpoints import Endpoint, endpoint
 from thumbtrio.settings import boolean, setting
 from thumbtrio.tasks import until
-
-_QUEUE_FILE = "queue.db"
 
 
 @attrs.frozen
@@ -40,8 +39,6 @@ Address = Endpoint | _RabbitMQ | Path
 
 def _address(text: str) -> Address:
     if text.startswith(("amqp://", "amqps://")):
-        from thumbtrio.brokers.rabbitmq import amqp_url  # Slow to import.
-
         return _RabbitMQ(amqp_url(text))
     if re.match(r"(?!s3://)\w+://|[^/]*:\d+$", text):
         return endpoint(text)
@@ -53,19 +50,13 @@ def _queue_file(place: str) -> Path:
     # The state's place follows from --out alone, so any bucket can stand in for SOURCE.
     outs = (f"{place.rstrip('/')}/.thumbs", place) if place else ()
     states = [locate("s3://-", out).state for out in outs]
-    for file in (*(state / _QUEUE_FILE for state in (*states, path)), path):
+    for file in (*(state / QUEUE_FILE for state in (*states, path)), path):
         if place and os.path.isfile(file):
             return file
     shown = place.rpartition("@")[2]  # A mistyped URL may hold a password.
     raise ValueError(
         f"{shown!r} is not HOST:PORT, a URL, a broker's file, or a place that `watch` has worked on"
     )
-
-
-def _namespace(text: str) -> str:
-    from thumbtrio.brokers.rabbitmq import namespace_name
-
-    return namespace_name(text)
 
 
 @attrs.frozen(kw_only=True)
@@ -80,7 +71,7 @@ class TargetSettings:
         _address, "The same, if --broker is not given.", variable="THUMBTRIO_BROKER", secret=True
     )
     namespace: str | None = setting(
-        _namespace, "Which fleet's queues in RabbitMQ; its log says.", flag="--namespace"
+        namespace_name, "Which fleet's queues in RabbitMQ; its log says.", flag="--namespace"
     )
     json: bool = setting(boolean, "Print the result as JSON.", default="false", flag="--json")
     remote: ConnectSettings
@@ -127,7 +118,7 @@ async def _open_target(settings: TargetSettings) -> AsyncIterator[Target]:
         async with visit_sqlite_broker(address, QueuePolicy(prefetch=WIDE_WINDOW)) as broker:
             yield Target(Client(broker), str(address))
     elif isinstance(address, _RabbitMQ):
-        from thumbtrio.brokers.rabbitmq import DEFAULT_NAMESPACE, open_rabbitmq
+        from thumbtrio.brokers.rabbitmq import open_rabbitmq  # Slow to import.
 
         namespace = settings.namespace or DEFAULT_NAMESPACE
         name = f"{urlsplit(address.url).netloc.rpartition('@')[2]}, namespace {namespace}"
