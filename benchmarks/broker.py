@@ -39,8 +39,10 @@ def greedy(event_type: str, prefix: str = "/") -> list[dict[str, Any]]:
 
 
 class Server:
-    def __init__(self, pid: int, channel: grpc.Channel, url: str, store: Path) -> None:
-        self.store = store
+    def __init__(
+        self, pid: int, channel: grpc.Channel, address: str, url: str, store: Path
+    ) -> None:
+        self.address, self.store = address, store
         self.process = psutil.Process(pid)
         self.url = f"{url}/api/v1beta"
         self.publisher = wire.stub(channel, wire.PUBLISHER)
@@ -125,7 +127,7 @@ def running() -> Iterator[Server]:
             try:
                 address, url = re.findall(r" on ([^,\s]+)", run.stderr.readline())
                 with grpc.insecure_channel(address) as channel:
-                    yield Server(run.pid, channel, url, Path(folder, "db"))
+                    yield Server(run.pid, channel, address, url, Path(folder, "db"))
             finally:
                 run.terminate()
 

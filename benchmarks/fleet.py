@@ -19,7 +19,7 @@ from benchmarks.harness import environment, photos_parser, report
 from tests.fleet import servers
 from tests.fleet.deployment import Bucket, Deployment
 from tests.fleet.proxy import proxy_for
-from tests.mirror.conftest import eventually
+from tests.support import eventually
 
 CORES = sorted(os.sched_getaffinity(0))
 

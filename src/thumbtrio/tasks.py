@@ -26,6 +26,21 @@ def ungrouped() -> Iterator[None]:
         raise lone from lone.__cause__
 
 
+@contextmanager
+def first_of(kind: type[Exception]) -> Iterator[None]:
+    """When many tasks fail for one cause, as in an outage, let the first speak for them."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        expected, others = group.split(kind)
+        if expected is None or (others and others.split(trio.Cancelled)[1]):
+            raise
+        first: BaseException = expected
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+        raise first from None
+
+
 @asynccontextmanager
 async def open_service_nursery() -> AsyncIterator[trio.Nursery]:
     """A nursery for tasks that the block depends on: they are cancelled after it, never before.

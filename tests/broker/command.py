@@ -5,9 +5,7 @@ import os
 import queue
 import re
 import subprocess
-import sys
 import tempfile
-import time
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,14 +16,14 @@ import requests
 import sseclient
 
 from tests.peers import wire
+from tests.support import PATIENCE, THUMBTRIO, eventually
 
-PATIENCE = 60
 OCCURRED = 1_700_000_000
 FREE_PORTS = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 
 
 def command(store, *flags):
-    return [sys.executable, "-m", "thumbtrio", "broker", "--store", str(store), *FREE_PORTS, *flags]
+    return [*THUMBTRIO, "broker", "--store", str(store), *FREE_PORTS, *flags]
 
 
 class BrokerProcess:
@@ -135,14 +133,6 @@ class Call:
 
     def half_close(self):
         self._requests.put(None)
-
-
-def eventually(check):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := check()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from tests.broker.command import (
     OCCURRED,
-    PATIENCE,
     BrokerProcess,
     event,
     group,
@@ -20,6 +19,7 @@ from tests.broker.command import (
     wait_for,
 )
 from tests.peers import wire
+from tests.support import PATIENCE
 
 NON_DURABLE = "ConsumeNonDurableEvents"
 REPLAY, DISCARD, LEAVE = 1, 2, 3

@@ -13,15 +13,8 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from tests.broker.command import (
-    PATIENCE,
-    BrokerProcess,
-    command,
-    event,
-    group,
-    name_in,
-    refused,
-)
+from tests.broker.command import BrokerProcess, command, event, group, name_in, refused
+from tests.support import PATIENCE
 
 
 def test_sigterm_ends_open_streams_and_keeps_their_events(tmp_path):

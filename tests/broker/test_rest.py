@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from tests.broker.command import PATIENCE, group, name_in, rest_event, unique, wait_for
+from tests.broker.command import group, name_in, rest_event, unique, wait_for
+from tests.support import PATIENCE
 
 QUEUES, STREAM, DURABLE = "/queues/durable", "/events/stream", "/events/stream-durable"
 CREATED = "omni.storage.created"

@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from tests.broker.command import PATIENCE, BrokerProcess, group
+from tests.broker.command import BrokerProcess, group
 from tests.fleet.conftest import rabbitmq as rabbitmq
-from tests.mirror.conftest import THUMBTRIO
 from tests.mirror.conftest import library as library
 from tests.peers import wire
 from tests.peers.notification import NotificationPeer
+from tests.support import PATIENCE, THUMBTRIO
 from thumbtrio.client.remote import ConnectSettings
 from thumbtrio.settings import declared
 

@@ -10,10 +10,10 @@ import trio
 from click.testing import CliRunner
 
 import thumbtrio
-from tests.broker.command import BrokerProcess, eventually, unique
+from tests.broker.command import BrokerProcess, unique
 from tests.client.conftest import Operator, bury, bury_at
-from tests.mirror.conftest import RED, colour_of
 from tests.peers.notification import LEAVE
+from tests.support import RED, colour_of, eventually
 from thumbtrio.cli import main
 from thumbtrio.cli.operating.notation import filter_group
 from thumbtrio.filters import Router, bindings

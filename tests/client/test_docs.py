@@ -5,30 +5,22 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import trio
 from PIL import Image
 
-from tests.broker.command import PATIENCE
 from tests.client.conftest import bury, bury_at
-from tests.mirror.conftest import picture
+from tests.manual.pages import PROJECT, SHELL_PATH, examples, promised_output
+from tests.support import PATIENCE, picture
 from thumbtrio import Event, FilterGroup
 from thumbtrio.testing import run_until_idle
 
-ROOT = Path(__file__).parents[2]
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 
 
-def examples(page, language):
-    blocks = re.findall(r"^```(\w*)\n(.*?)^```$", (ROOT / "docs" / page).read_text(), re.M | re.S)
-    assert {kind for kind, _ in blocks} == {language}, "a block would go unrun"
-    return [code for _, code in blocks]
-
-
 @pytest.mark.queue_policy(delivery_limit=0)
-@pytest.mark.parametrize("code", examples("library.md", "python"), ids=lambda _: "example")
+@pytest.mark.parametrize("code", examples("docs/library.md", "python"), ids=lambda _: "example")
 async def test_the_library_prints_what_its_comments_say(code, real_broker, real_client, tmp_path):
     (tmp_path / "photo.jpg").write_bytes(picture(size=(800, 600)))
     await real_client.create_queue("billing", [FilterGroup.below("order.placed")])
@@ -36,11 +28,11 @@ async def test_the_library_prints_what_its_comments_say(code, real_broker, real_
     await bury(real_client, "billing", 1)
     command = [sys.executable, "-c", code.replace(DEFAULT_ADDRESS, real_broker.grpc)]
     done = await trio.run_process(command, cwd=tmp_path, capture_stdout=True)
-    assert done.stdout.decode().splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+    assert done.stdout.decode().splitlines() == promised_output(code)
 
 
 def test_the_testing_examples_pass_in_a_project_with_no_configuration(tmp_path):
-    for number, code in enumerate(examples("testing.md", "python")):
+    for number, code in enumerate(examples("docs/testing.md", "python")):
         (tmp_path / f"test_{number}.py").write_text(code)
     command = [sys.executable, "-m", "pytest", "--strict-markers", "-W", "error", "-rs"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -54,7 +46,6 @@ def test_the_operating_examples_work(server, nvidia, rabbitmq, library):
         "amqp://user:password@rabbit/": rabbitmq.url,
         "event-consumer:50052": nvidia.endpoint,
     }
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     def start(code):
         targets = re.findall(r"(?:BROKER=|--broker )(\S+)", code)
@@ -64,7 +55,7 @@ def test_the_operating_examples_work(server, nvidia, rabbitmq, library):
         return subprocess.Popen(
             ["bash", "-euc", code],
             cwd=library.base,
-            env=os.environ | {"PATH": path, "THUMBTRIO_BROKER": server.address},
+            env=os.environ | {"PATH": SHELL_PATH, "THUMBTRIO_BROKER": server.address},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -79,7 +70,7 @@ def test_the_operating_examples_work(server, nvidia, rabbitmq, library):
     library.add("a.jpg")
     library.watch()
     bury_at(nvidia, "q", 2)
-    *alone, tailing, publishing = examples("operating.md", "sh")
+    *alone, tailing, publishing = examples("docs/operating.md", "sh")
     printed = "".join(finish(start(code)) for code in alone)
     assert "Discarded 1 event from queue uploads." in printed
     assert len(json.loads((library.base / "letters.json").read_text())["letters"]) == 2
@@ -91,7 +82,7 @@ def test_the_operating_examples_work(server, nvidia, rabbitmq, library):
 
 
 async def test_the_thumbnail_service(real_broker, real_client, tmp_path):
-    example = ROOT / "examples/thumbnail_service.py"
+    example = PROJECT / "examples/thumbnail_service.py"
     assert len(example.read_text().splitlines()) < 30
     (tmp_path / "a.jpg").write_bytes(picture(size=(800, 600)))
     (tmp_path / "corrupt.jpg").write_bytes(b"corrupt")

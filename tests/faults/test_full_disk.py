@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.mirror.conftest import THUMBTRIO, eventually
+from tests.support import THUMBTRIO, eventually
 
 
 @pytest.fixture

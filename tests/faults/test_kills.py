@@ -16,9 +16,9 @@ import pytest
 from PIL import Image
 
 from tests.broker.command import BrokerProcess, command, name_in
-from tests.mirror.conftest import BLUE, GREEN, RED, colour_of, eventually, picture
 from tests.peers.together import Peers
 from tests.service.running import ROOT, Deployment, thumbnail_of
+from tests.support import BLUE, GREEN, RED, colour_of, eventually, picture
 
 KILLS = int(os.environ.get("KILLS", 25 if os.environ.get("CI") else 4))
 PICTURES = {colour: picture(colour) for colour in (RED, GREEN, BLUE)}

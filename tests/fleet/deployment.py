@@ -4,15 +4,13 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import uuid
 from contextlib import suppress
 
 import attrs
 
 from tests.fleet import servers
-
-THUMBTRIO = [sys.executable, "-m", "thumbtrio"]
+from tests.support import THUMBTRIO
 
 
 @attrs.frozen

@@ -7,7 +7,7 @@ import pytest
 
 from tests.fleet.deployment import Bucket, Deployment
 from tests.fleet.proxy import proxy_for
-from tests.mirror.conftest import BLUE, colour_of, eventually, picture
+from tests.support import BLUE, colour_of, eventually, picture
 
 
 def test_thumbnails_follow_a_bucket(solo):

@@ -6,7 +6,7 @@ import threading
 
 from tests.fleet.deployment import Deployment
 from tests.fleet.proxy import proxy_for
-from tests.mirror.conftest import BLUE, GREEN, RED, colour_of, eventually, picture
+from tests.support import BLUE, GREEN, RED, colour_of, eventually, picture
 
 
 def colour(fleet, name, size="256x256"):

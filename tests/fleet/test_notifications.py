@@ -9,7 +9,7 @@ import trio
 
 from tests.fleet.deployment import Deployment
 from tests.fleet.servers import aws_client
-from tests.mirror.conftest import eventually, picture
+from tests.support import eventually, picture
 from thumbtrio.brokers.rabbitmq.feed import follow_amqp
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import STORAGE_CREATED, STORAGE_DELETED

@@ -1,41 +1,17 @@
 """Runs the real command on a real folder."""
 
-import io
 import json
 import os
 import subprocess
-import sys
-import time
 
 import pytest
-from PIL import Image
 
-RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
-THUMBTRIO = [sys.executable, "-m", "thumbtrio"]
+from tests.support import THUMBTRIO, eventually, picture
+
 # Root ignores file permissions, unless it gives up the capabilities to.
 UNPRIVILEGED = (
     ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
 )
-
-
-def picture(colour=RED, size=(600, 400), encoding="JPEG"):
-    buffer = io.BytesIO()
-    Image.new("RGB", size, colour).save(buffer, encoding)
-    return buffer.getvalue()
-
-
-def colour_of(path):
-    """The nearest pure colour at the bottom, which is what a partial picture lacks."""
-    with Image.open(path) as image:
-        pixel = image.convert("RGB").getpixel((image.width // 2, image.height - 1))
-    return tuple(255 * (channel > 200) for channel in pixel)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.02)
 
 
 class Library:

@@ -10,7 +10,7 @@ import time
 
 from PIL import Image
 
-from tests.mirror.conftest import BLUE, RED, colour_of, eventually, picture
+from tests.support import BLUE, RED, colour_of, eventually, picture
 
 
 def test_the_main_job(library):

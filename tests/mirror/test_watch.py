@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.mirror.conftest import BLUE, colour_of, eventually, picture
+from tests.support import BLUE, colour_of, eventually, picture
 
 
 def becomes(library, *names):

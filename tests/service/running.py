@@ -1,6 +1,5 @@
 """The real commands as processes, and what a deployment sets for them."""
 
-import io
 import json
 import os
 import signal
@@ -8,16 +7,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import grpc
 import httpx
-from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.peers import wire
+from tests.support import eventually, picture
 
 ROOT = "https://storage.example/assets/"
 SETTINGS = {
@@ -50,23 +48,10 @@ def thumbnail_of(name, side=256):
     return f"{folder}/.thumbs/{side}x{side}/{name}.auto.png"
 
 
-def picture(colour="red"):
-    Image.new("RGB", (60, 40), colour).save(data := io.BytesIO(), "PNG")
-    return data.getvalue()
-
-
 def free_ports(count):
     with ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("", 0))) for _ in range(count)]
         return [one.getsockname()[1] for one in sockets]
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return result
 
 
 class Command:
@@ -115,7 +100,7 @@ class Command:
             return self.http.get(path).status_code
 
     def wait_status(self, path, status=200):
-        wait_until(lambda: self.status(path) == status)
+        eventually(lambda: self.status(path) == status)
         return self
 
     def metric(self, name, **labels):
@@ -189,14 +174,15 @@ class Deployment(ExitStack):
             entries = self.entries(ROOT + name).values()
             return [e["association_target"]["resource_identity"] for e in entries] == [identity] * 2
 
-        wait_until(done)
+        eventually(done)
 
     def convert(self, name, colour="red"):
-        self.wait_thumbnails(name, self.peers.storage.put(ROOT + name, picture(colour)))
+        identity = self.peers.storage.put(ROOT + name, picture(colour, (60, 40), "PNG"))
+        self.wait_thumbnails(name, identity)
 
     def wait_idle(self):
         def idle():
             queues = self.peers.notification.queues().values()
             return not any(queue["ready"] or queue["unsettled"] for queue in queues)
 
-        wait_until(idle)
+        eventually(idle)

@@ -12,7 +12,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from tests.peers import wire
 from tests.peers.together import Peers
-from tests.service.running import ROOT, Deployment, thumbnail_of, wait_until
+from tests.service.running import ROOT, Deployment, thumbnail_of
+from tests.support import eventually
 
 THUMBNAILS, ASSOCIATIONS = "/v1alpha/thumbnails", "/v1alpha/associations"
 TARGET = "association_target_resource_address"
@@ -255,7 +256,7 @@ def test_a_folder_is_listed_under_any_spelling_and_disassociated(caller):
     assert caller.disassociate().json() == {"succeeded": [], "failed": []}
     assert caller.listed() == []
     published = caller.peers.notification.published
-    wait_until(lambda: escaped in json.dumps(published("omni.thumbnail.disassociated")))
+    eventually(lambda: escaped in json.dumps(published("omni.thumbnail.disassociated")))
 
 
 @pytest.mark.parametrize(

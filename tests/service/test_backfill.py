@@ -7,7 +7,8 @@ import pytest
 import trio
 
 from tests.rpc.conftest import raises
-from tests.service.running import ROOT, SETTINGS, picture, thumbnail_of, wait_until
+from tests.service.running import ROOT, SETTINGS, thumbnail_of
+from tests.support import eventually, picture
 from thumbtrio.associations.sqlite import open_sqlite_ledger
 from thumbtrio.errors import Code
 from thumbtrio.events import Delivery
@@ -168,7 +169,7 @@ def test_the_command_makes_up_for_every_lost_event(deployment, peers):
     sources = "kept.png", "changed.png", "bare.png", "deep/new.png"
     made = {thumbnail_of(name, side) for name in sources for side in (256, 512)}
     assert {address for address in storage.addresses() if "/.thumbs/" in address} == made
-    wait_until(lambda: all(len(deployment.entries(ROOT + name)) == 2 for name in sources))
+    eventually(lambda: all(len(deployment.entries(ROOT + name)) == 2 for name in sources))
     assert not deployment.entries(ROOT + "deleted.png")
 
 
@@ -176,6 +177,6 @@ def test_jobs_wait_for_the_first_worker_and_sigterm_says_how_to_go_on(deployment
     for number in range(5):
         peers.storage.put(f"{ROOT}{number}.png", picture())
     backfill = deployment.start("backfill", "--window=2")
-    wait_until(lambda: (deployment.queue("worker") or {}).get("ready") == 4)
+    eventually(lambda: (deployment.queue("worker") or {}).get("ready") == 4)
     assert (backfill.stop(), deployment.queue("worker")["ready"]) == (1, 4)
     assert "run again" in backfill.stderr

@@ -12,7 +12,8 @@ from tests.peers import oidc
 from tests.peers.process import PeerProcess
 from tests.peers.storage import SIGNATURE
 from tests.peers.together import Peers
-from tests.service.running import ROOT, Deployment, picture, thumbnail_of, wait_until
+from tests.service.running import ROOT, Deployment, thumbnail_of
+from tests.support import eventually, picture
 
 
 def test_thumbnails_follow_a_file_and_no_secret_is_logged(deployment, peers):
@@ -28,7 +29,7 @@ def test_thumbnails_follow_a_file_and_no_secret_is_logged(deployment, peers):
         assert (made.size, made.getpixel((99, side // 2))) == ((side, side), (0, 0, 255, 255))
     deployment.wait_idle()
     storage.remove(ROOT + name)
-    wait_until(lambda: not storage.addresses() and not deployment.entries(ROOT + name))
+    eventually(lambda: not storage.addresses() and not deployment.entries(ROOT + name))
 
     assert worker.metric("thumbnail_worker_outcomes_total", outcome="success") == 4
     assert worker.metric("thumbnail_worker_conversion_duration_seconds_count") == 4
@@ -61,7 +62,7 @@ def test_a_deleted_queue_and_an_expired_token_need_no_restart(deployment, peers)
     serve, worker = deployment.both()
     for role in "worker", "storage":
         peers.notification.delete_queue(deployment.queue(role)["id"])
-        wait_until(lambda role=role: (deployment.queue(role) or {}).get("streams"))
+        eventually(lambda role=role: (deployment.queue(role) or {}).get("streams"))
     deployment.convert("a.png")
     assert worker.metric("thumbnail_worker_session_ends_total", cause="queue_missing") == 1
 
@@ -83,7 +84,7 @@ def test_both_outlast_peers_that_are_killed_or_frozen():
             assert (serve.status("/health"), worker.status("/healthz")) == (200, 200)
             rise()
             for role in "worker", "storage":
-                wait_until(lambda role=role: (deployment.queue(role) or {}).get("streams"))
+                eventually(lambda role=role: (deployment.queue(role) or {}).get("streams"))
             deployment.convert(f"{rise.__name__}.png")
         assert all(command.logs("RECONNECT") for command in commands)
 
@@ -92,16 +93,16 @@ def test_sigterm_sends_the_held_nacks(deployment, peers):
     serve, worker = deployment.both()
     peers.storage.fail("Write", times=2)
     peers.storage.put(ROOT + "a.png", picture())
-    wait_until(lambda: worker.metric("thumbnail_worker_held_nacks") == 2)
+    eventually(lambda: worker.metric("thumbnail_worker_held_nacks") == 2)
     peers.notification.failing_types.add("omni.thumbnail.generate")
     peers.storage.put(ROOT + "b.png", picture())
-    wait_until(lambda: serve.metric("thumbnail_orchestrator_unacknowledged_deliveries") == 1)
-    wait_until(lambda: serve.logs("NACK"))
+    eventually(lambda: serve.metric("thumbnail_orchestrator_unacknowledged_deliveries") == 1)
+    eventually(lambda: serve.logs("NACK"))
     assert worker.metric("thumbnail_worker_failures_total", **{"class": "upload"}) == 2
     assert [deployment.queue(role)["nacked"] for role in ("worker", "storage")] == [0, 0]
 
     assert [worker.stop(), serve.stop()] == [0, 0]
-    wait_until(lambda: [deployment.queue(r)["nacked"] for r in ("worker", "storage")] == [2, 1])
+    eventually(lambda: [deployment.queue(r)["nacked"] for r in ("worker", "storage")] == [2, 1])
 
 
 @pytest.mark.parametrize("second_signal", [False, True])
@@ -109,7 +110,7 @@ def test_sigterm_finishes_the_work_in_hand_unless_repeated(deployment, peers, se
     _, worker = deployment.both()
     peers.storage.stall("Stat")
     peers.storage.put(ROOT + "a.png", picture())
-    wait_until(lambda: worker.metric("thumbnail_worker_unacknowledged_deliveries") == 2)
+    eventually(lambda: worker.metric("thumbnail_worker_unacknowledged_deliveries") == 2)
     worker.signal()
     worker.wait_status("/healthz", 503)
     assert worker.http.get("/readyz").text == "not ready"
@@ -119,7 +120,7 @@ def test_sigterm_finishes_the_work_in_hand_unless_repeated(deployment, peers, se
     else:
         peers.storage.heal()
         assert worker.wait() == 0
-        wait_until(lambda: deployment.queue("worker")["acked"] == 2)
+        eventually(lambda: deployment.queue("worker")["acked"] == 2)
         assert len(deployment.entries(ROOT + "a.png")) == 2
         assert peers.storage.count("Read") == 1, "the sizes of a source share one download"
 
@@ -128,9 +129,9 @@ def test_work_that_outlasts_the_drain_stays_in_the_queue(deployment, peers):
     _, worker = deployment.both(SHUTDOWN_DRAIN_TIMEOUT="100", OUTBOUND_REQUEST_TIMEOUT="1h")
     peers.storage.stall("Read")
     peers.storage.put(ROOT + "a.png", picture())
-    wait_until(lambda: peers.storage.count("Read"))
+    eventually(lambda: peers.storage.count("Read"))
     assert worker.stop() == 0
-    wait_until(lambda: deployment.queue("worker")["ready"] == 2)
+    eventually(lambda: deployment.queue("worker")["ready"] == 2)
 
 
 def test_a_bad_file_is_logged_once_and_costs_only_itself(deployment, peers):
@@ -150,7 +151,7 @@ def test_without_a_token_nothing_is_ready_and_sigterm_still_exits_0(deployment, 
     peers.oidc.down = True
     serve, worker = deployment.serve(), deployment.worker()
     assert worker.wait_status("/healthz").status("/readyz") == 503
-    wait_until(lambda: serve.logs("AUTH"))
+    eventually(lambda: serve.logs("AUTH"))
     assert serve.status("/health") != 200
     assert [serve.stop(), worker.stop()] == [0, 0]
     assert not peers.notification.calls
@@ -161,7 +162,7 @@ def test_only_the_orchestrator_may_lack_the_right_to_create_its_queue(deployment
     serve, worker = deployment.serve(), deployment.worker()
     assert worker.wait() == 1
     assert "thumbnail-service-worker-" in worker.stderr
-    wait_until(lambda: serve.logs("RECONNECT"))
+    eventually(lambda: serve.logs("RECONNECT"))
     assert serve.status("/health") == 200
 
 

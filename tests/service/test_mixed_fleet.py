@@ -7,8 +7,9 @@ from google.protobuf.json_format import MessageToDict
 
 from tests.peers import wire
 from tests.peers.base import GrpcPeer
-from tests.service.running import ROOT, picture, thumbnail_of, wait_until
+from tests.service.running import ROOT, thumbnail_of
 from tests.service.test_api import GENERATED, IMAGE, WIRE_IMAGE, resource
+from tests.support import eventually, picture
 
 SOURCE, THUMBNAIL = ROOT + "cat.png", thumbnail_of("cat.png")
 RESOLVED = {"quality": 85, "preserve_aspect_ratio": True}
@@ -82,7 +83,7 @@ def test_our_orchestrator_serves_their_worker_and_sweeps_what_they_left(deployme
     storage, cover = peers.storage, ROOT + "cover.usd"
     deployment.serve(THUMBNAIL_SIZES="256x256").wait_status("/readyz")
     source = resource(SOURCE, storage.put(SOURCE, picture()))
-    ((_, job),) = wait_until(lambda: peers.notification.published("omni.thumbnail.generate"))
+    ((_, job),) = eventually(lambda: peers.notification.published("omni.thumbnail.generate"))
     assert (job["source"], job["specification"]) == (source, IMAGE | RESOLVED)
 
     written = resource(job["destination_resource_address"], storage.put(THUMBNAIL, b"theirs"))
@@ -94,6 +95,6 @@ def test_our_orchestrator_serves_their_worker_and_sweeps_what_they_left(deployme
     store_entry(storage, source, resource(cover, storage.put(cover, b"only called generated")))
 
     storage.remove(SOURCE)
-    wait_until(lambda: not deployment.entries(SOURCE))
+    eventually(lambda: not deployment.entries(SOURCE))
     assert storage.addresses() == [cover]
     assert (storage.metadata(THUMBNAIL), storage.metadata(cover)) == ({}, {})

@@ -11,7 +11,8 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
-from tests.service.running import ROOT, free_ports, picture, wait_until
+from tests.service.running import ROOT, free_ports
+from tests.support import eventually, picture
 from thumbtrio.telemetry.logs import log_levels
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -118,12 +119,20 @@ def test_one_trace_runs_from_the_storage_event_to_the_association(deployment, pe
 def test_a_trace_passes_through_without_a_collector_and_into_the_logs(deployment, peers):
     _, worker = deployment.both()
     publish(peers, 'a\n{"level": "FORGED"}\x1b.png', b"text", traceparent=TRACEPARENT)
-    (error, *_) = wait_until(lambda: [log for log in worker.logs() if log["level"] == "ERROR"])
+    (error, *_) = eventually(lambda: [log for log in worker.logs() if log["level"] == "ERROR"])
     assert (error["trace_id"], error["service"]) == (TRACE, "thumbnail-task-worker")
     for number, bad in enumerate([7, "00-zz", TRACEPARENT + "-" * 64]):
         identity = publish(peers, f"{number}.png", picture(), traceparent=bad, tracestate=bad)
         deployment.wait_thumbnails(f"{number}.png", identity)
     assert "FORGED" not in {log["level"] for log in worker.logs()}
+
+
+def test_no_query_of_an_address_reaches_a_log(deployment, peers):
+    serve, worker = deployment.both(RUST_LOG="debug")
+    for name in "a.txt", "a.png":
+        publish(peers, f"{name}?signature=hunter2", b"text")
+    eventually(lambda: "a.txt?..." in str(serve.logs()) and "a.png?..." in str(worker.logs()))
+    assert "hunter2" not in str(serve.logs() + worker.logs())
 
 
 def test_a_collector_that_is_down_costs_one_warning(deployment):

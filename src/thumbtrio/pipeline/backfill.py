@@ -23,6 +23,7 @@ from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.retirement import retire_stale
 from thumbtrio.pipeline.stores import generated_at, is_current
 from thumbtrio.pipeline.window import Window
+from thumbtrio.tasks import first_of
 
 _LOOKS_AT_ONCE = 32
 _PUBLISH_ATTEMPTS = 5
@@ -46,18 +47,13 @@ class Backfill:
     async def run(self, folders: Sequence[str]) -> None:
         """Raises ServiceError if a listing fails, or if carrying on is of no use."""
         send, receive = trio.open_memory_channel[Resource](0)
-        try:
+        with first_of(ServiceError):
             async with trio.open_nursery() as queued, trio.open_nursery() as lookers:
                 for _ in range(_LOOKS_AT_ONCE):
                     lookers.start_soon(self._look_at_each, receive, queued)
                 with send:
                     for folder in folders:
                         await self._list(folder, send)
-        except* ServiceError as errors:  # Many tasks meet one outage; the first speaks for them.
-            first: BaseException = errors
-            while isinstance(first, BaseExceptionGroup):
-                first = first.exceptions[0]
-            raise first from None
 
     async def _list(self, folder: str, send: trio.MemorySendChannel[Resource]) -> None:
         async with aclosing(self.orchestrator.stores.sources.list(folder)) as pages:

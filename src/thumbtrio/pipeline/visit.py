@@ -14,6 +14,7 @@ from thumbtrio.associations.records import Association, Failure
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.pipeline.observer import Observer, Result, Stage
 from thumbtrio.pipeline.read_ahead import ReadAhead
+from thumbtrio.pipeline.retirement import stale_entries
 from thumbtrio.pipeline.stores import Stores, generated_at, is_current
 from thumbtrio.renderer import Cause, Renderer, RenderError, Thumbnail
 from thumbtrio.specification import Specification
@@ -205,14 +206,7 @@ class Visit:
     async def _check_thumbnail(self, errand: Errand) -> Resource | None:
         """Stat the destination, and retire the entries for thumbnails that it no longer holds."""
         thumbnail = await self._stores.outputs.stat(errand.destination)
-        entries = self._entries_of(errand)
-        stale = [e for e in entries if not thumbnail or e.thumbnail.identity != thumbnail.identity]
-        if errand.written and len(stale) == len(entries):
-            # Stat may spell our own write differently, or lag behind it.
-            stale = [entry for entry in stale if entry.key != errand.written.key]
-        # With no live entry, the stale ones are the only proof that the blob is ours.
-        if len(stale) < len(entries):
-            await self._disassociate(stale)
+        await self._disassociate(stale_entries(self._entries_of(errand), thumbnail, errand.written))
         return thumbnail
 
     async def _clear(self, errand: Errand) -> None:

@@ -17,6 +17,7 @@ from thumbtrio.brokers import Broker, DeadLetterStream, EnsuredQueue
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.events import Event
 from thumbtrio.filters import FilterGroup
+from thumbtrio.tasks import first_of
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +27,6 @@ Groups = Sequence[FilterGroup]
 def _non_durable_queue(token: str) -> str:
     """No durable queue's id has a colon, so a reconnect token can never name one."""
     return f"{token}:nd"
-
-
-def _first_refusal(group: BaseExceptionGroup[BaseException]) -> BaseException:
-    """Several of a stream's tasks may fail for one cause, and the first speaks for them."""
-    first, others = group.split(ServiceError)
-    if first is None or (others and others.split(trio.Cancelled)[1]):
-        return group
-    refusal: BaseException = first
-    while isinstance(refusal, BaseExceptionGroup):
-        refusal = refusal.exceptions[0]
-    return refusal
 
 
 class Service:
@@ -70,10 +60,11 @@ class Service:
             raise ServiceError(Code.RESOURCE_EXHAUSTED, reason)
         self.open_streams += 1
         try:
-            with trio.move_on_after(max(caller.seconds_left(), 0)) as validity:
+            with (
+                first_of(ServiceError),
+                trio.move_on_after(max(caller.seconds_left(), 0)) as validity,
+            ):
                 yield caller
-        except BaseExceptionGroup as group:
-            raise _first_refusal(group) from None
         finally:
             self.open_streams -= 1
         if validity.cancelled_caught:

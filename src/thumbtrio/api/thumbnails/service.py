@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
-from thumbtrio.addresses import Resource, canonical, is_below, url_form, without_query
+from thumbtrio.addresses import Resource, canonical, is_below, url_form
 from thumbtrio.api.thumbnails.requests import (
     MAX_ITEMS,
     AssociateRequest,
@@ -84,8 +84,7 @@ class Thumbnails:
         results = await self.orchestrator.dispatch(source, specifications)
         errors = [result for result in results if isinstance(result, ServiceError)]
         if errors:
-            shown = without_query(address)  # A caller's address may be signed.
-            log.warning("[API] %d jobs for %s were not queued: %s", len(errors), shown, errors[0])
+            log.warning("[API] %d jobs for %s were not queued: %s", len(errors), address, errors[0])
         if len(errors) == len(results):
             raise ServiceError(Code.UNAVAILABLE, f"No thumbnail was queued: {errors[0]}")
         return list(zip(specifications, results, strict=True))
