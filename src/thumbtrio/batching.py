@@ -14,13 +14,16 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 RunBatch = Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]
 
+_CROWDED_FOR = 4  # So many batches of one show that a crowd has gone.
+
 
 class Batcher(Generic[Item, Result]):
-    """Never waits to fill a batch, so a lone call is as quick as it would be unbatched."""
+    """A lone caller is served as quickly as it would be unbatched."""
 
-    def __init__(self, run_batch: RunBatch[Item, Result], max_size: int) -> None:
+    def __init__(self, run_batch: RunBatch[Item, Result], max_size: int, linger: float) -> None:
         self._run_batch = run_batch
         self._max_size = max_size
+        self._linger = linger
         self._queued: deque[tuple[object, Item]] = deque()
         self._waiting: dict[object, trio.lowlevel.Task] = {}
         self._idle_lanes = trio.lowlevel.ParkingLot()
@@ -42,12 +45,16 @@ class Batcher(Generic[Item, Result]):
         return result
 
     async def _run_lane(self) -> None:
+        crowding = 0
         while True:
             while not self._queued:
                 await self._idle_lanes.park()
             taken = [self._queued.popleft() for _ in range(min(len(self._queued), self._max_size))]
             if batch := {ticket: item for ticket, item in taken if ticket in self._waiting}:
                 await self._finish(batch)
+            crowding = _CROWDED_FOR if len(batch) > 1 else crowding - 1
+            if self._linger and crowding > 0 and len(self._queued) < self._max_size:
+                await trio.sleep(self._linger)
 
     async def _finish(self, batch: dict[object, Item]) -> None:
         try:
@@ -64,14 +71,16 @@ class Batcher(Generic[Item, Result]):
 
 @asynccontextmanager
 async def open_batcher(
-    run_batch: RunBatch[Item, Result], *, max_size: int = 256, lanes: int = 1
+    run_batch: RunBatch[Item, Result], *, max_size: int = 256, lanes: int = 1, linger: float = 0
 ) -> AsyncIterator[Batcher[Item, Result]]:
     """`run_batch` returns a result or an exception for each item; `lanes` batches run at once.
+
+    While calls come in crowds, each batch gathers for `linger` seconds.
 
     The batcher serves until the block ends, even while the block is being cancelled, so that
     shielded clean-up can still use it.
     """
-    batcher = Batcher(run_batch, max_size)
+    batcher = Batcher(run_batch, max_size, linger)
     async with open_service_nursery() as services:
         for _ in range(lanes):
             services.start_soon(batcher._run_lane)

@@ -11,6 +11,7 @@ import trio
 
 from thumbtrio.batching import Batcher, open_batcher
 from thumbtrio.errors import Code, ServiceError
+from thumbtrio.threads import LINGER, run_briefly
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], Any]
@@ -51,9 +52,13 @@ async def open_database(
     database is in memory and uses no thread, so it runs on virtual time.
     """
 
+    # While a commit waits for the disk, the loop has the GIL to itself and other work to do.
+    in_thread = trio.to_thread.run_sync if sync_to_disk else run_briefly
+    linger = LINGER if path and not sync_to_disk else 0
+
     async def call(function: Callable[[], T]) -> T:
         try:
-            return await trio.to_thread.run_sync(function) if path else function()
+            return await in_thread(function) if path else function()
         except sqlite3.Error as error:
             raise _explain(error, path, schema) from error
 
@@ -66,7 +71,7 @@ async def open_database(
         return await call(lambda: commit(batch))
 
     with closing(await call(lambda: _connect(path, schema, sync_to_disk))) as connection:
-        async with open_batcher(run_batch, max_size=1024) as batcher:
+        async with open_batcher(run_batch, max_size=1024, linger=linger) as batcher:
             yield Database(batcher)
 
 

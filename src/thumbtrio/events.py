@@ -55,5 +55,5 @@ def storage_deleted(address: str) -> Event:
 
 def text_field(message: object, name: str) -> str:
     """A trimmed string from a message; blank if it is absent or of another type."""
-    value = message.get(name) if isinstance(message, Mapping) else None
+    value = message.get(name) if isinstance(message, (dict, Mapping)) else None  # dict is quick.
     return value.strip() if isinstance(value, str) else ""

@@ -1,12 +1,14 @@
 """What a thumbnail should look like, and how that is written in a message."""
 
 import enum
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
 import attrs
 
 MAX_SIDE = 8192
+_FIELDS = "width", "height", "encoding_format", "transform_type", "quality", "preserve_aspect_ratio"
 
 
 class _Choice(enum.Enum):
@@ -73,7 +75,7 @@ def _check_side(_: object, field: "attrs.Attribute[int]", value: int) -> None:
         raise ValueError(f"{field.name} must be a whole number from 1 to {MAX_SIDE}, not {value!r}")
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Specification:
     """A box, a way to fit the picture to it, and an encoding. Raises ValueError if invalid."""
 
@@ -90,34 +92,48 @@ class Specification:
             raise ValueError(f"quality must be from 1 to 100, not {self.quality!r}")
 
     def to_message(self) -> dict[str, Any]:
-        return {
-            "width": self.width,
-            "height": self.height,
-            "encoding_format": self.format.name,
-            "transform_type": self.transform.name,
-            "crop_strategy": self.crop.name,
-            "quality": self.quality,
-            "preserve_aspect_ratio": self.preserve_aspect_ratio,
-        }
+        return _message_of(self).copy()
 
-    @classmethod
-    def from_message(cls, message: object) -> Self:
+    @staticmethod
+    def from_message(message: object) -> "Specification":
         """All seven fields are required, and names are exact. Raises ValueError."""
         if not isinstance(message, Mapping):
             raise ValueError("specification is missing")
-        crop_field = "crop_strategy" if "crop_strategy" in message else "crop_direction"
-        preserve = message.get("preserve_aspect_ratio")
-        if not isinstance(preserve, bool):
-            raise ValueError("preserve_aspect_ratio must be true or false")
-        return cls(
-            whole_number(message, "width"),
-            whole_number(message, "height"),
-            _member_name(message, "encoding_format", Format),
-            _member_name(message, "transform_type", Transform),
-            _member_name(message, crop_field, Crop),
-            whole_number(message, "quality"),
-            preserve,
-        )
+        fields = {name: message.get(name) for name in _FIELDS}
+        fields["crop_strategy"] = message.get("crop_strategy", message.get("crop_direction"))
+        try:
+            return _from_fields(**fields)
+        except TypeError:  # A list or an object cannot be a key of the cache.
+            return _from_fields.__wrapped__(**fields)
+
+
+# Every job and record carries one of the same few specifications, so both ways are cached.
+@functools.lru_cache(maxsize=256)
+def _message_of(specification: Specification) -> dict[str, Any]:
+    return {
+        "width": specification.width,
+        "height": specification.height,
+        "encoding_format": specification.format.name,
+        "transform_type": specification.transform.name,
+        "crop_strategy": specification.crop.name,
+        "quality": specification.quality,
+        "preserve_aspect_ratio": specification.preserve_aspect_ratio,
+    }
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _from_fields(**message: Any) -> Specification:
+    if not isinstance(message["preserve_aspect_ratio"], bool):
+        raise ValueError("preserve_aspect_ratio must be true or false")
+    return Specification(
+        whole_number(message, "width"),
+        whole_number(message, "height"),
+        _member_name(message, "encoding_format", Format),
+        _member_name(message, "transform_type", Transform),
+        _member_name(message, "crop_strategy", Crop),
+        whole_number(message, "quality"),
+        message["preserve_aspect_ratio"],
+    )
 
 
 def whole_number(message: Mapping[str, Any], field: str) -> int:

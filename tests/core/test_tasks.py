@@ -1,8 +1,11 @@
+import threading
+
 import pytest
 import trio
 
 from thumbtrio.batching import open_batcher
 from thumbtrio.tasks import gather, open_service_nursery
+from thumbtrio.threads import run_briefly
 
 
 async def test_services_outlive_a_cancelled_block(autojump_clock):
@@ -69,3 +72,39 @@ async def test_calls_share_a_batch_but_not_their_failures(autojump_clock):
             nursery.start_soon(call, item, patience)
     assert batches == [[1], [2, 3]]
     assert results == {1: -1, 2: -2, 3: "failed"}
+
+
+async def test_a_crowd_shares_batches_and_a_lone_caller_never_waits(autojump_clock):
+    async def run_batch(batch):
+        sizes.append(len(batch))
+        return batch
+
+    async def call_at(moment):
+        await trio.sleep_until(moment)
+        await batcher.submit(moment)
+
+    sizes = []
+    async with open_batcher(run_batch, linger=10) as batcher:
+        for number in range(10):
+            await batcher.submit(number)
+        assert (trio.current_time(), sizes) == (0, [1] * 10)
+        await gather(call_at, [1, 1, 2, 3, 4])
+        assert (trio.current_time(), sizes[10:]) == (11, [2, 3])
+
+
+async def test_brief_work_that_hangs_neither_blocks_the_loop_nor_is_abandoned():
+    def hang():
+        assert released.wait(60)
+        raise KeyError
+
+    async def release():
+        await trio.sleep(0.05)
+        scope.cancel()
+        await trio.sleep(0.05)
+        released.set()
+
+    released = threading.Event()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(release)
+        with trio.CancelScope() as scope, pytest.raises(KeyError):
+            await run_briefly(hang)

@@ -10,10 +10,10 @@ import trio.testing
 
 from tests.imaging.pictures import saved, scene
 from thumbtrio import Limits, Specification, render
+from thumbtrio.budget import MemoryBudget
 from thumbtrio.imaging import Conversion
 from thumbtrio.renderer import Cause
 from thumbtrio.rendering import open_render_pool
-from thumbtrio.rendering.budget import MemoryBudget
 from thumbtrio.tasks import gather
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -11,9 +11,9 @@ import attrs
 
 from thumbtrio.addresses import Resource, canonical
 from thumbtrio.associations.records import Association, Failure
+from thumbtrio.budget import MemoryBudget
 from thumbtrio.errors import Code, ServiceError
 from thumbtrio.pipeline.observer import Observer, Result, Stage
-from thumbtrio.pipeline.read_ahead import ReadAhead
 from thumbtrio.pipeline.retirement import stale_entries
 from thumbtrio.pipeline.stores import Stores, generated_at, is_current
 from thumbtrio.renderer import Cause, Renderer, RenderError, Thumbnail
@@ -71,7 +71,7 @@ class Workshop:
     stores: Stores
     renderer: Renderer
     verdict_of: str
-    read_ahead: ReadAhead
+    read_ahead: MemoryBudget
     observer: Observer
 
 
@@ -163,7 +163,7 @@ class Visit:
     async def _render(self, source: Resource, errands: list[Errand]) -> list[Thumbnail | Trouble]:
         """One result for each errand, or none at all if the version is gone already."""
         workshop, span = self._workshop, self._workshop.observer.span
-        async with workshop.read_ahead.room_for(source.size):
+        async with workshop.read_ahead.reserve(source.size):
             try:
                 with span("thumbnail.download"):
                     limit = workshop.renderer.limits.source_bytes

@@ -9,6 +9,7 @@ import trio
 
 from thumbtrio import __version__
 from thumbtrio.associations.records import Failure, read_resource
+from thumbtrio.budget import MemoryBudget
 from thumbtrio.consumer import Outcome, Subscription
 from thumbtrio.errors import ServiceError
 from thumbtrio.events import GENERATE, Delivery, Event, text_field
@@ -16,7 +17,6 @@ from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.layout import Territory
 from thumbtrio.pipeline.observer import UNOBSERVED, Observer, Report, Result, Stage
 from thumbtrio.pipeline.queues import Queues
-from thumbtrio.pipeline.read_ahead import ReadAhead
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.pipeline.visit import Errand, Trouble, Visit, Workshop
 from thumbtrio.renderer import Limits, Renderer
@@ -53,11 +53,12 @@ class Worker:
         self._territory = territory
         self._observer = observer
         self._turnstiles: dict[str, _Turnstile] = {}
+        for_sources = renderer.limits.memory_bytes // 2
         self._workshop = Workshop(
             stores=stores,
             renderer=renderer,
             verdict_of=verdict_of(renderer.limits),
-            read_ahead=ReadAhead(read_ahead, renderer.limits.memory_bytes // 2),
+            read_ahead=MemoryBudget(for_sources, least=for_sources // read_ahead),
             observer=observer,
         )
 

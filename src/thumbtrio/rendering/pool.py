@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from thumbtrio.budget import MemoryBudget
 from thumbtrio.renderer import Cause, Limits, Renderer, RenderError, Thumbnail
-from thumbtrio.rendering.budget import MemoryBudget
 from thumbtrio.rendering.process import RenderProcess
 from thumbtrio.specification import Specification
 

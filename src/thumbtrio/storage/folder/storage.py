@@ -16,6 +16,7 @@ from thumbtrio.errors import Code, ServiceError
 from thumbtrio.storage import Page, too_large
 from thumbtrio.storage.folder.tree import MARKER as MARKER
 from thumbtrio.storage.folder.tree import Tree, identity
+from thumbtrio.threads import LINGER, run_briefly
 
 T = TypeVar("T")
 
@@ -139,7 +140,7 @@ async def open_folder(
     and nothing in it is reported as absent.
     """
     tree = Tree(await trio.to_thread.run_sync(os.path.realpath, path))
-    async with open_batcher(_run_in_thread) as calls:
+    async with open_batcher(_run_in_thread, linger=LINGER) as calls:
         yield FolderStorage(tree, root, calls, allow_empty)
 
 
@@ -150,4 +151,4 @@ async def _run_in_thread(batch: list[Callable[[], Any]]) -> list[Any]:
         except Exception as error:
             return error
 
-    return await trio.to_thread.run_sync(lambda: [attempt(work) for work in batch])
+    return await run_briefly(lambda: [attempt(work) for work in batch])

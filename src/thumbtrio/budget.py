@@ -7,15 +7,20 @@ import trio
 
 
 class MemoryBudget:
-    """Reservations are served in order, so that small ones cannot starve a large one."""
+    """Reservations are served in order, so that small ones cannot starve a large one.
 
-    def __init__(self, total: int) -> None:
-        self._free = total
+    Each counts as at least `least`, which bounds their number. One over the total runs alone.
+    """
+
+    def __init__(self, total: int, least: int = 0) -> None:
+        self._total = self._free = total
+        self._least = least
         self._turn = trio.StrictFIFOLock()
         self._released = trio.lowlevel.ParkingLot()
 
     @asynccontextmanager
     async def reserve(self, amount: int) -> AsyncIterator[None]:
+        amount = min(max(amount, self._least), self._total)
         if amount > self._free or self._turn.locked():
             async with self._turn:
                 while amount > self._free:
