@@ -19,6 +19,7 @@ from tests.imaging.pictures import (
     thumbnail,
 )
 from thumbtrio import RenderError
+from thumbtrio.imaging.colour import on_white
 from thumbtrio.imaging.png_chunks import SIGNATURE, chunk
 from thumbtrio.renderer import Cause
 
@@ -120,6 +121,21 @@ def test_a_large_png_is_decoded_exactly(mode):
     image = scene((1001, 703)).convert(mode)
     assert thumbnail(saved(image)).convert(mode).tobytes() == image.tobytes()
     assert fidelity(saved(image), 40) > 48
+
+
+def test_a_large_png_keeps_its_alpha_and_hides_what_that_hides():
+    image = scene((900, 600)).convert("RGBA")
+    image.paste((0, 255, 0, 0), (0, 300, 451, 600))
+    small = thumbnail(saved(image, "PNG"), 90)
+    exact = image.resize((90, 60), Image.Resampling.LANCZOS)
+    assert psnr(on_white(small), on_white(exact)) > 40
+    assert (small.getpixel((0, 0))[3], small.getpixel((0, 59))[3]) == (255, 0)
+
+
+def test_a_great_shrink_matches_an_exact_one():
+    image = scene((1500, 1000))
+    exact = image.resize((96, 64), Image.Resampling.LANCZOS)
+    assert psnr(thumbnail(saved(image, "BMP"), 96), exact) > 42
 
 
 def test_png_chunks_that_do_not_make_the_picture_cannot_fail_it():

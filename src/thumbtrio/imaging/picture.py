@@ -14,6 +14,11 @@ try:
 except ImportError:  # It has no build for Linux on Arm, where Pillow's slower Lanczos serves.
     simd = None
 
+Region = tuple[float, float, float, float]  # Left, top, width and height, in pixels.
+
+# A great shrink begins with a kernel a third as wide. With this much left, that does not show.
+_LEFT_TO_LANCZOS = 4
+_COSTLY_PIXELS = 2**20
 # Primes, so that no pattern lines up with them.
 _SAMPLES = 71, 67
 # Measured: sharp photographs reach 19, and pages of text start near 25.
@@ -80,9 +85,7 @@ class Picture:
         return math.sqrt(squares / math.prod(grid)) > _BUSY_CONTRAST * shrink
 
 
-def _resize(
-    image: Image.Image, region: tuple[float, float, float, float], size: Size
-) -> Image.Image:
+def _resize(image: Image.Image, region: Region, size: Size) -> Image.Image:
     """Lanczos. Both resizers premultiply RGBA, so that hidden colours do not bleed."""
     left, top, width, height = region
     x, y = round(left), round(top)
@@ -91,8 +94,16 @@ def _resize(
     if simd is None:
         right, bottom = min(left + width, image.width), min(top + height, image.height)
         return image.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom))
-    lanczos = simd.ResizeAlg.convolution(simd.FilterType.lanczos3)
-    options = simd.ResizeOptions(lanczos, crop_box=simd.CropBox(*region))
+    shrink = min(width / size[0], height / size[1])
+    if shrink >= 3 * _LEFT_TO_LANCZOS and width * height > _COSTLY_PIXELS:
+        between = _LEFT_TO_LANCZOS * size[0], _LEFT_TO_LANCZOS * size[1]
+        image, region = _convolve(image, region, between, "bilinear"), (0, 0, *between)
+    return _convolve(image, region, size, "lanczos3")
+
+
+def _convolve(image: Image.Image, region: Region, size: Size, kernel: str) -> Image.Image:
+    algorithm = simd.ResizeAlg.convolution(getattr(simd.FilterType, kernel))
+    options = simd.ResizeOptions(algorithm, crop_box=simd.CropBox(*region))
     resized = Image.new(image.mode, size)
     simd.Resizer().resize_pil(image, resized, options)
     return resized

@@ -5,6 +5,7 @@ import io
 import math
 import struct
 import zlib
+from typing import Any
 
 import deflate
 from PIL import Image
@@ -36,7 +37,7 @@ _ADAM7 = (
 )
 _BAND_BYTES = 2**19
 # With this much shrinking left to Lanczos, averaging does not show even in text.
-_MARGIN = 4
+_MARGIN = 3
 
 
 def open_decoder(source: bytes) -> Decoder:
@@ -71,7 +72,7 @@ class _Png(Decoder):
 
     def reduction(self, shrink: float) -> int:
         # Averaging bands as they arrive saves ever holding the whole picture.
-        return max(1, int(shrink / _MARGIN)) if self._is_banded and not self.has_alpha else 1
+        return max(1, int(shrink / _MARGIN)) if self._is_banded else 1
 
     def memory(self, shrink: float) -> int:
         inflated = self._inflated_bytes * (self._inflated_bytes <= _MAX_INFLATED_BYTES)
@@ -126,10 +127,21 @@ class _Png(Decoder):
                 level=0,
             )
             samples = png_decode(file)
-            part = Image.frombytes(self.mode, (width, count), samples[1:].data)
-            image.paste(part.reduce(reduction) if reduction > 1 else part, (0, top // reduction))
+            image.paste(_averaged(samples[1:], self.mode, reduction), (0, top // reduction))
             above = b"\0" + samples[-1].tobytes()
         return self._picture(image, extent)
+
+
+def _averaged(samples: Any, mode: str, reduction: int) -> Image.Image:
+    size = samples.shape[1], len(samples)
+    if mode == "RGBA" and reduction > 1 and samples.view("<u4").min() >= 0xFF000000:
+        # Most files with alpha are opaque, and then premultiplying is work for nothing.
+        averaged = Image.frombuffer("CMYK", size, samples.data, "raw", "CMYK", 0, 1).reduce(
+            reduction
+        )
+        return Image.frombuffer(mode, averaged.size, averaged.tobytes(), "raw", mode, 0, 1)
+    part = Image.frombuffer(mode, size, samples.data, "raw", mode, 0, 1)
+    return part.reduce(reduction) if reduction > 1 else part
 
 
 def _inflated_bytes(size: tuple[int, int], pixel_bits: int, interlaced: bool) -> int:

@@ -18,6 +18,8 @@ from thumbtrio.imaging.picture import Picture
 
 # libwebp scales by averaging areas, which aliases unless Lanczos has some shrinking left to do.
 _MARGIN = 1.5
+# From this shrink on, a margin that suits even text costs little, and saves decoding twice.
+_SMALL, _AMPLE_MARGIN = 12, 4
 # Less than this saves no time.
 _LEAST_REDUCTION = 1.5
 _ABI_VERSION = 0x0209
@@ -80,7 +82,7 @@ class _WebP(Decoder):
         self.profile = bytes(chunks.get(b"ICCP", b""))
 
     def reduction(self, shrink: float) -> float:
-        reduction = shrink / _MARGIN
+        reduction = shrink / (_AMPLE_MARGIN if shrink >= _SMALL else _MARGIN)
         return 1 if self._config.has_animation or reduction < _LEAST_REDUCTION else reduction
 
     def memory(self, shrink: float) -> int:
