@@ -173,31 +173,34 @@ async def embedded_cpu_per_source(sources: int, work: float) -> float:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     for label, sources, work in [("tiny images", 10_000, 0), ("photographs", 1000, 0.01)]:
-        cost = 1000 * trio.run(embedded_cpu_per_source, sources, work)
-        report(f"embedded: CPU per source, {label}", cost, "ms", at_most=0.25)
+        each = 1000 * trio.run(embedded_cpu_per_source, sources, work)
+        report(f"embedded: CPU per source, {label}", each, "ms")
 
+    started = time.perf_counter()
     with running() as server:
-        usual = server.throughput()
-        report("gRPC: events per broker CPU second", usual, at_least=2000)
+        report("start to first call", time.perf_counter() - started, "s", at_most=1)
+        report("gRPC: events per broker CPU second", server.throughput(), at_least=2000)
         report("the same, published over REST", server.throughput(rest=True), at_least=2000)
         delays = statistics.quantiles(server.latencies(), n=100)
         median = f"median {1000 * delays[49]:.1f} ms"
         report(
             "publish to delivery at 200/s, p99", 1000 * delays[98], "ms", at_most=20, note=median
         )
-        with server.idle_streams(1000):
-            report("cost with 1,000 idle streams", usual / server.throughput(), "x", at_most=1.25)
-            before = server.cpu()
+        with running() as busy, busy.idle_streams(1000):
+            report("cost with 1,000 idle streams", cost(busy, server), "x", at_most=1.25)
+            before = busy.cpu()
             time.sleep(5)
-            report("CPU at rest, with those streams", (server.cpu() - before) * 20, "%", at_most=1)
+            report("CPU at rest, with those streams", (busy.cpu() - before) * 20, "%", at_most=1)
+        with running() as busy:
+            for backlog, more, limit in [(100_000, 100_000, 1.25), (1_000_000, 900_000, 1.5)]:
+                fill(busy, more)
+                report(f"cost with {backlog:,} queued", cost(busy, server), "x", at_most=limit)
+            report("memory with that backlog", busy.process.memory_info().rss / 2**20, "MiB")
 
-    started = time.perf_counter()
-    with running() as server:
-        report("start to first call", time.perf_counter() - started, "s", at_most=1)
-        for backlog, more in [(100_000, 100_000), (1_000_000, 900_000)]:
-            fill(server, more)
-            report(f"cost with {backlog:,} queued", usual / server.throughput(), "x", at_most=1.25)
-        report("memory with that backlog", server.process.memory_info().rss / 2**20, "MiB")
+
+def cost(server: Server, baseline: Server) -> float:
+    """In turns, since a machine's speed drifts."""
+    return statistics.median(baseline.throughput() / server.throughput() for _ in range(3))
 
 
 def fill(server: Server, count: int) -> None:

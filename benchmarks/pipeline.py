@@ -12,7 +12,15 @@ from pathlib import Path
 import psutil
 from PIL import Image
 
-from benchmarks.harness import THUMBTRIO, Timing, environment, photos_parser, report, timed
+from benchmarks.harness import (
+    THUMBTRIO,
+    Timing,
+    environment,
+    make_corpus,
+    photos_parser,
+    report,
+    timed,
+)
 
 
 def fill_with_tiny_images(folder: Path, count: int) -> None:
@@ -77,7 +85,6 @@ def measure_watch(folder: Path, photos: list[Path], idle_seconds: float) -> None
             closed = time.perf_counter()
             wait_for_thumbnails(folder, photo.name)
             delays.append((time.perf_counter() - closed) * 1000)
-            time.sleep(0.2)
         report(
             "watch: from close to thumbnails, median", statistics.median(delays), "ms", at_most=500
         )
@@ -99,7 +106,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         base = Path(scratch)
-        fill_with_tiny_images(base / "warm-up", 10)
+        make_corpus(arguments.photos, base / "warm-up", 1)
         timed(*THUMBTRIO, "sync", base / "warm-up")
         helps = [timed(*THUMBTRIO, "--help") for _ in range(5)]
         report("thumbtrio --help", min(helps).wall * 1000, "ms", at_most=200)

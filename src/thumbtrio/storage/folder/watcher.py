@@ -33,6 +33,13 @@ _QUIET: dict[type[events.FileSystemEvent], float] = {
 }
 _MAX_PENDING = 10_000
 
+if sys.platform == "linux":
+    from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
+
+    # Every event queues behind a move whose other half is awaited, by default for half a second.
+    # To us, a move that is seen as a deletion and a creation is just as good.
+    InotifyMoveEventGrouper.delay = _AFTER_FINISHING
+
 
 class Changes(events.FileSystemEventHandler):
     def __init__(self, path: Path, root: str, matters: Callable[[str], bool]) -> None:
