@@ -120,7 +120,7 @@ class Visit:
                     errand.start_over()
                     if await self._needs_rendering(errand, source):
                         to_render.append(errand)
-                elif errand.written:
+                elif errand.written and len(self._entries_of(errand)) > 1:  # One must go.
                     await self._check_thumbnail(errand)
                 elif errand.cleared and self._entries_of(errand):
                     await self._clear(errand)

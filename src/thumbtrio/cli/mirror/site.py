@@ -98,7 +98,7 @@ def _exclusions(stored: Stored) -> Callable[[str], bool]:
 def prefetch_for(places: Places, work: WorkSettings) -> int:
     """Enough for every process to have work waiting, and for commits to be shared widely.
 
-    In a bucket, a source spends a dozen round trips outside its render process.
+    In a bucket, a source spends ten round trips outside its render process.
     """
     return max(64, (32 if places.has_bucket else 4) * work.processes)
 

@@ -1,6 +1,6 @@
 """Signed requests to S3.
 
-A source costs over a dozen calls, and through botocore's client those would take most of the CPU
+A source costs ten calls, and through botocore's client those would take most of the CPU
 that its thumbnails do. So botocore finds the route and signs, and aiohttp carries the request.
 """
 
