@@ -121,7 +121,7 @@ async def test_an_unread_stream_is_bounded_and_starves_nothing(channel, peer):
         await eventually(lambda: len(yielded) >= 20)
         for _ in range(100):
             assert (await channel.call(*CREATE)).queue_id == "q"
-        assert len(yielded) < 100
+        assert len(yielded) < 200
 
 
 async def test_abandoned_streams_give_their_window_back(channel, peer):

@@ -19,12 +19,11 @@ from thumbtrio.rpc.bridge import Bridge
 from thumbtrio.rpc.endpoints import Keepalive
 from thumbtrio.rpc.link import ClientLink, Headers, Listener, NotBegun, ServerLink
 
-_STREAM_WINDOW = 2**20
+# A client's holds most photographs whole. A server's bounds what each caller can make it keep.
+_CLIENT_WINDOW, _SERVER_WINDOW = 2**22, 2**20
 # Far more than a stream's, so that streams which nobody reads do not starve the others.
 _CONNECTION_WINDOW = 2**28
 _SETTINGS = {
-    SettingCodes.INITIAL_WINDOW_SIZE: _STREAM_WINDOW,
-    SettingCodes.MAX_FRAME_SIZE: _STREAM_WINDOW // 4,
     SettingCodes.MAX_CONCURRENT_STREAMS: 4096,
     SettingCodes.MAX_HEADER_LIST_SIZE: 2**16,
     SettingCodes.ENABLE_PUSH: 0,
@@ -101,7 +100,9 @@ class Connection(protocol.H2Protocol, protocol.AbstractHandler):
         self._corked = _CorkedTransport(cast(asyncio.Transport, transport), self.bridge.loop)
         self.transport = cast(asyncio.Transport, self._corked)
         self.h2 = _H2(self.h2_config)
-        self.h2.local_settings = Settings(self.h2_config.client_side, _SETTINGS)
+        window = _CLIENT_WINDOW if self.h2_config.client_side else _SERVER_WINDOW
+        sizes = {SettingCodes.INITIAL_WINDOW_SIZE: window, SettingCodes.MAX_FRAME_SIZE: window // 4}
+        self.h2.local_settings = Settings(self.h2_config.client_side, _SETTINGS | sizes)
         self.h2.max_inbound_frame_size = self.h2.local_settings.max_frame_size
         self.h2.initiate_connection()
         self.h2.increment_flow_control_window(_CONNECTION_WINDOW)
