@@ -40,6 +40,19 @@ def test_follows_files_and_folders(library):
     assert "ERROR" not in library.log.read_text()
 
 
+def test_a_folder_that_slipped_out_of_the_watch_is_soon_back_in(library):
+    library.add("first.jpg")
+    library.watch()
+    album = library.source / "album"
+    album.mkdir(0o300)  # It cannot be watched while it cannot be read.
+    eventually(lambda: "album/ cannot be read" in library.log.read_text())
+    library.add("album/a.jpg")
+    album.chmod(0o700)
+    becomes(library, "first.jpg", "album/a.jpg")
+    library.add("album/b.jpg")
+    becomes(library, "first.jpg", "album/a.jpg", "album/b.jpg")
+
+
 def test_a_slow_copy_ends_with_the_whole_picture(library):
     library.add("first.jpg")
     library.watch()

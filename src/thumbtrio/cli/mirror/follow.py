@@ -21,6 +21,7 @@ from thumbtrio.tasks import open_service_nursery
 log = logging.getLogger(__name__)
 
 _MAX_FOLDER_SCANS = 64
+_REST_PER_SCAN = 10  # So that early rescans take at most a tenth of the time.
 
 
 async def follow(site: Site, rescan: float, notifications: str | None) -> None:
@@ -34,36 +35,43 @@ async def follow(site: Site, rescan: float, notifications: str | None) -> None:
         while not await _state_was_deleted(stored):
             # A new watch for each round: the old one is dead if the disk was remounted. The scan
             # begins after the watch does, so no change can fall between the two.
-            async with _following_folder(site):
+            began = trio.current_time()
+            async with _following_folder(site) as folders_changed:
                 if census := await _scan(site, stored.places.source.root):
                     level = logging.INFO if census.pending or census.outdated else logging.DEBUG
                     log.log(level, "[SCAN] %d files, %d to do", census.files, census.pending)
+                least_rest = max(1, _REST_PER_SCAN * (trio.current_time() - began))
                 with trio.move_on_after(rescan):
-                    async for _ in trio_util.periodic(stored.glance):
-                        if await _state_was_deleted(stored):
+                    async for rested, _ in trio_util.periodic(stored.glance):
+                        # Folders that move in quick succession can slip out of the watch.
+                        in_doubt = folders_changed.is_set() and rested > least_rest
+                        if in_doubt or await _state_was_deleted(stored):
                             break
 
 
 @asynccontextmanager
-async def _following_folder(site: Site) -> AsyncIterator[None]:
-    source = site.stored.places.source
+async def _following_folder(site: Site) -> AsyncIterator[trio.Event]:
+    """The event is set once a folder has come, gone or moved."""
+    source, folders_changed = site.stored.places.source, trio.Event()
     if not source.folder:
-        yield
+        yield folders_changed
         return
     async with (
         watch_folder(source.folder, source.root, site.matters) as changes,
         trio.open_nursery() as nursery,
     ):
-        nursery.start_soon(_relay, site, changes)
-        yield
+        nursery.start_soon(_relay, site, changes, folders_changed)
+        yield folders_changed
         nursery.cancel_scope.cancel()
 
 
-async def _relay(site: Site, changes: Changes) -> None:
+async def _relay(site: Site, changes: Changes, folders_changed: trio.Event) -> None:
     root = site.stored.places.source.root
     while True:
         addresses = await changes.receive()
         folders = sorted(address for address in addresses if address.endswith("/"))
+        if folders:
+            folders_changed.set()
         try:
             await site.feeder.feed(
                 [await _event(site, a) for a in addresses if not a.endswith("/")]

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -84,6 +85,8 @@ async def watch_folder(
     path: Path, root: str, matters: Callable[[str], bool]
 ) -> AsyncIterator[Changes]:
     """Events can be lost, and on a network share none may come: rescan from time to time."""
+    # It warns when it meets a folder under two names, which the caller's next watch puts right.
+    warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning, "watchdog")
     changes, observer = Changes(path, root, matters), Observer()
     observer.schedule(changes, str(path), recursive=True, event_filter=list(_QUIET))
     try:
