@@ -119,10 +119,10 @@ class Server:
 
 
 @contextmanager
-def running() -> Iterator[Server]:
+def running(*more_flags: str) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--store", f"{folder}/db", "--grpc", "0", "--http", "0", "--max-length", "off"]
-        command = [*THUMBTRIO, "broker", *flags]
+        command = [*THUMBTRIO, "broker", *flags, *more_flags]
         with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment(), text=True) as run:
             try:
                 address, url = re.findall(r" on ([^,\s]+)", run.stderr.readline())

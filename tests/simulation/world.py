@@ -10,6 +10,8 @@ import trio.testing
 from tests.simulation.chaos import Chaos, ExpiringToken
 from thumbtrio import ConsumeSettings, Limits, ServiceError, Specification
 from thumbtrio.addresses import Resource
+from thumbtrio.api.thumbnails.requests import AssociateRequest
+from thumbtrio.api.thumbnails.service import Thumbnails
 from thumbtrio.associations.bucket import BucketLedger
 from thumbtrio.associations.records import Association
 from thumbtrio.associations.sqlite import open_sqlite_ledger
@@ -184,12 +186,12 @@ class World:
         return Stores(sources=storage, outputs=storage, associations=records, ledger=ledger)
 
     def _worker(self, chaos, broker):
-        # On Omniverse a worker has no template.
-        layout = None if self.place == "omniverse" else self.layout
+        stores, layout = self._stores(chaos), self.layout
+        if self.place == "omniverse":  # A worker there has no template, and associates by RPC.
+            api = _ThroughTheApi(self._orchestrator(chaos, broker), self.records)
+            stores, layout = attrs.evolve(stores, associations=chaos.wrap(api)), None
         renderer = chaos.wrap(FakeRenderer(seconds=self.random.random()))
-        return Worker(
-            stores=self._stores(chaos), renderer=renderer, territory=Territory([ROOT], layout)
-        )
+        return Worker(stores=stores, renderer=renderer, territory=Territory([ROOT], layout))
 
     def _orchestrator(self, chaos, broker):
         # The Notification API delivers a source's jobs one by one.
@@ -200,6 +202,21 @@ class World:
             stores=self._stores(chaos),
             publisher=publisher,
         )
+
+
+class _ThroughTheApi:
+    """The Thumbnail API without its wire. Its own calls to storage can fail too."""
+
+    def __init__(self, orchestrator, records):
+        self.find, self.remove = records.find, records.remove
+        self._stores = orchestrator.stores
+        self._api = Thumbnails(
+            orchestrator=orchestrator, prefixes=[ROOT], verifier=None, stores_for=None
+        )
+
+    async def add(self, association):
+        request = AssociateRequest.read(association.associated_event().message)
+        await self._api.associate(self._stores, request, retire=False)
 
 
 @attrs.frozen
