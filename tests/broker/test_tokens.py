@@ -76,8 +76,8 @@ async def test_only_a_sound_token_is_accepted(provider):
         provider.issue(exp=None),
         provider.issue(""),
         jwt.encode(claims, None, "none", {"kid": "1"}),
-        jwt.encode(claims, "k" * 32, "HS256", {"kid": "1"}),
-        jwt.encode(claims, "k" * 32, "HS256", {"kid": "2"}),
+        jwt.encode(claims, jwt.Key.load("k" * 32, "HS256"), "HS256", {"kid": "1"}),
+        jwt.encode(claims, jwt.Key.load("k" * 32, "HS256"), "HS256", {"kid": "2"}),
     ):
         assert await refusal(verifier, token) is Code.UNAUTHENTICATED
 

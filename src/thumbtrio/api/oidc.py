@@ -38,11 +38,14 @@ class OidcVerifier:
         if token is None:
             raise missing_token()
         try:
-            key = await self._key(jwt.get_unverified_header(token).get("kid"))
+            header = jwt.get_unverified_header(token)
+            if (algorithm := header.get("alg")) not in _ALGORITHMS:
+                raise jwt.InvalidAlgorithmError
+            published = await self._key(header.get("kid"))
             claims = jwt.decode(
                 token,
-                key.key,
-                _ALGORITHMS,
+                jwt.Key.load(published.key, algorithm),  # Many providers publish no algorithm.
+                [algorithm],
                 audience=self._settings.audiences,
                 issuer=self._issuer,
                 leeway=_CLOCK_SKEW,
