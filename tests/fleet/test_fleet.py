@@ -23,7 +23,7 @@ def test_sync_ends_only_when_other_workers_have_finished(fleet):
         worker = fleet.start("worker", "--jobs", "1")
         assert sync.counts() == {"generated": 2, "failed": 1}
         assert fleet.thumbnails() == fleet.thumbnails("512x512") == {"a.jpg", "b.jpg"}
-        assert "gave up" not in sync.failures[fleet.source + "/broken.jpg"]
+        assert "given up" not in sync.failures[fleet.source + "/broken.jpg"]
         reads = [request for request in proxy.requests if request.endswith("/photos/a.jpg")]
         assert sum(request.startswith("GET") for request in reads) == 1
 

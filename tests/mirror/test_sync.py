@@ -5,9 +5,11 @@ import pty
 import shutil
 import signal
 import subprocess
+import sys
 import termios
 import time
 
+import pytest
 from PIL import Image
 
 from tests.support import BLUE, RED, colour_of, eventually, picture
@@ -168,6 +170,38 @@ def test_a_retryable_failure_is_tried_three_times(library):
     assert "is not a folder" in library.run("status").stdout
     (library.out / "256x256/blocked").unlink()
     assert library.sync() == {"generated": 15, "unchanged": 1}
+
+
+def sync_after(library, python):
+    """Run `sync` in an interpreter that this code has tampered with."""
+    start = f"{python}; from thumbtrio.cli import main; main()"
+    library.command = lambda name, *flags: [
+        sys.executable,
+        "-c",
+        start,
+        name,
+        library.source,
+        *flags,
+    ]
+    library.add("a.jpg")
+    return library.sync()
+
+
+@pytest.mark.parametrize(
+    ("module", "method", "reason"),
+    [
+        ("visit", "Visit.run", "internal error: TypeError"),
+        ("orchestrator", "Orchestrator.dispatch", "it was given up on"),
+    ],
+)
+def test_a_bug_is_a_failure_and_never_passes_for_success(library, module, method, reason):
+    bug = f"from thumbtrio.pipeline import {module}; {module}.{method} = None"
+    assert sync_after(library, bug) == {"failed": 1}
+    assert library.failures["a.jpg"].startswith(reason)
+
+
+def test_a_python_that_was_built_without_memfd_create_will_do(library):
+    assert sync_after(library, "import os; vars(os).pop('memfd_create', None)") == {"generated": 1}
 
 
 def test_a_folder_can_move_with_its_thumbnails(library):

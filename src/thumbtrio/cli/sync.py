@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 import trio
 
-from thumbtrio.cli.mirror.audit import sync_with_fleet
+from thumbtrio.cli.mirror.audit import sync_and_audit
 from thumbtrio.cli.mirror.places import Places, locate
 from thumbtrio.cli.mirror.settings import MirrorSettings, WatchSettings
 from thumbtrio.cli.mirror.site import (
@@ -71,11 +71,7 @@ async def _sync(places: Places, settings: MirrorSettings, shutdown: trio.Event) 
                 services.start_soon(
                     show_progress, site.reconciler, places.source.root, census, tally
                 )
-            if settings.work.broker:
-                await sync_with_fleet(site, census, tally)
-            else:
-                await site.scan(census)
-                await site.wait_idle()
+            await sync_and_audit(site, census, tally, fleet=bool(settings.work.broker))
             finished = True
         summary = await summarise_run(places.source, site.reconciler, census, tally, finished)
     seconds = trio.current_time() - began

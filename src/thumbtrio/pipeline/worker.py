@@ -95,7 +95,12 @@ class Worker:
     async def _work(self, address: str, jobs: Sequence[Job]) -> Outcome:
         began = trio.current_time()
         errands = [self._errand(job) for job in jobs]
-        await self._visit(address, errands)
+        try:
+            await self._visit(address, errands)
+        except Exception as error:  # A bug of ours must show in `status` like any other failure.
+            log.exception("Will retry %s after an internal error", address)
+            for errand in errands:
+                errand.trouble = Trouble(Stage.DOWNLOAD, f"internal error: {error!r}", True)
         seconds = trio.current_time() - began
         for job, errand in zip(jobs, errands, strict=True):
             report = Report(address, errand.result, seconds=seconds, destination=job.destination)

@@ -126,7 +126,7 @@ class RenderProcess:
 
 def _open_anonymous_file() -> BinaryIO:
     """Sources cross in shared memory: a socket would wake both sides for every 200 kB."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # Even on Linux, builds of Python such as conda's lack it.
         return open(os.memfd_create("thumbtrio-source"), "r+b")
     return tempfile.TemporaryFile()
 

@@ -1,4 +1,4 @@
-"""`sync` cannot see what a fleet's workers do, so it scans again to learn how the work went."""
+"""One run of `sync`. Where it did not see all the work end, it scans again to learn how it went."""
 
 from collections.abc import Sequence
 
@@ -8,34 +8,39 @@ from thumbtrio.cli.mirror.summary import DistinctSources, Tally
 from thumbtrio.events import STORAGE_CREATED, Event
 from thumbtrio.pipeline.reconcile import Census
 
-_GIVEN_UP = "the workers gave up on it: see their logs, and the dead letters"
+_GIVEN_UP = "it was given up on: see the workers' logs or --verbose, and the dead letters"
 
 
-async def sync_with_fleet(site: Site, census: Census, tally: Tally) -> None:
+async def sync_and_audit(site: Site, census: Census, tally: Tally, *, fleet: bool) -> None:
     root = site.stored.places.source.root
-    versions_asked, generated = DistinctSources(), DistinctSources()
+    versions_asked, sources_asked = DistinctSources(), DistinctSources()
 
     async def ask(events: Sequence[Event]) -> None:
         for address, version in _created(events):
             versions_asked.add(version)
-            generated.add(address)
+            sources_asked.add(address)
         await site.feeder.feed(events)
 
     async def audit(events: Sequence[Event]) -> None:
         for address, version in _created(events):
             if version in versions_asked:  # What has changed since is for the next run.
-                tally.mishaps[address, ""] = _GIVEN_UP
-        # Jobs that an earlier run left in the queue may have made sizes that are no longer wanted.
-        await site.feeder.feed([event for event in events if event.event_type != STORAGE_CREATED])
+                tally.given_up[address] = _GIVEN_UP
+        if fleet:  # Jobs that an earlier run left may have made sizes that are no longer wanted.
+            await site.feeder.feed([e for e in events if e.event_type != STORAGE_CREATED])
 
     await site.reconciler.scan(root, ask, census)
     await site.wait_idle()
-    if census.pending or census.outdated:
+    if fleet:
         tally.mishaps.clear()  # Another process may have done what failed in this one.
+        tally.generated = sources_asked  # The summary takes the failures off.
+        in_doubt = census.pending or census.outdated
+    else:
+        retried = any(consumer.statistics().totals.nacks for consumer in site.consumers)
+        in_doubt = retried or tally.visited.count < census.pending
+    if in_doubt:
         await site.reconciler.scan(root, audit, after := Census())
         await site.wait_idle()
         census.failure_records = after.failure_records
-    tally.generated = generated  # The summary takes the failures off.
 
 
 def _created(events: Sequence[Event]) -> list[tuple[str, str]]:

@@ -96,7 +96,7 @@ async def _event(site: Site, address: str) -> Event:
 async def _scan(site: Site, folder: str) -> Census | None:
     census = Census()
     try:
-        await site.scan(census, folder)
+        await site.reconciler.scan(folder, site.feeder.feed, census)
     except ServiceError as error:
         log.error("[SCAN] %s", error)
         return None

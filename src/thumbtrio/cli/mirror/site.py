@@ -24,7 +24,7 @@ from thumbtrio.pipeline.layout import Layout, Territory
 from thumbtrio.pipeline.observer import Observer
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.queues import Queues
-from thumbtrio.pipeline.reconcile import Census, Reconciler
+from thumbtrio.pipeline.reconcile import Reconciler
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.pipeline.template import PathTemplate
 from thumbtrio.pipeline.worker import Worker
@@ -48,11 +48,6 @@ class Site:
     reconciler: Reconciler
     feeder: Feeder
     consumers: Sequence[Consumer]
-
-    async def scan(self, census: Census, prefix: str | None = None) -> None:
-        await self.reconciler.scan(
-            prefix or self.stored.places.source.root, self.feeder.feed, census
-        )
 
     def matters(self, address: str) -> bool:
         """Whether a change there can bear on any thumbnail."""

@@ -40,6 +40,7 @@ class Tally(Observer):
         self.removed = DistinctSources()
         # The ledger has these too, unless it is the ledger that failed.
         self.mishaps: dict[tuple[str, str], str] = {}
+        self.given_up: dict[str, str] = {}  # Still without thumbnails at the end of a run.
 
     def job_ended(self, report: Report) -> None:
         self.visited.add(report.source)
@@ -94,7 +95,7 @@ async def recorded_failures(reconciler: Reconciler, root: str) -> dict[str, str]
 async def summarise_run(
     source: Place, reconciler: Reconciler, census: Census, tally: Tally, finished: bool
 ) -> Summary:
-    failures = {address: reason for (address, _), reason in tally.mishaps.items()}
+    failures = tally.given_up | {address: why for (address, _), why in tally.mishaps.items()}
     if failures or census.failure_records:
         failures |= await recorded_failures(reconciler, source.root)
     generated = tally.generated.count - sum(address in tally.generated for address in failures)
