@@ -7,13 +7,13 @@ import resource
 import socket
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
 from tests.broker.command import BrokerProcess, command, event, group, name_in, refused
+from tests.manual.pages import examples
 from tests.support import PATIENCE
 
 
@@ -113,8 +113,8 @@ def test_a_full_disk_fails_publishes_in_band_until_there_is_room(tmp_path):
 
 
 def test_the_manuals_first_example_works(server):
-    manual = (Path(__file__).parents[2] / "docs/broker.md").read_text()
-    script = re.search(r"API=\S+\n(.*?)```", manual, re.DOTALL)[1]
+    example = next(block for block in examples("docs/broker.md", "sh") if "API=" in block)
+    script = re.search(r"API=\S+\n(.*)", example, re.DOTALL)[1]
     *setup, stream = script.splitlines()
     environment = {"API": server.api, "PATH": os.environ["PATH"]}
     subprocess.run(["sh", "-ec", "\n".join(setup)], env=environment, check=True, timeout=PATIENCE)

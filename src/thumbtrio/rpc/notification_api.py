@@ -18,6 +18,7 @@ from thumbtrio.rpc.messages import Method, fast, read_struct, typed, write_struc
 __all__ = ["consumer", "publisher"]
 
 MAX_BATCH_EVENTS = 1000
+OWN_BROKER = "thumbtrio-broker"  # In ListServices, by which a client knows our server.
 
 _PUBLISHER = "/nvidia.omniverse.notifications.publisher.v1beta.EventPublishingService/"
 _CONSUMER = "/nvidia.omniverse.notifications.consumer.v1beta.EventConsumerService/"

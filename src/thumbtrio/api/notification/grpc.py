@@ -32,7 +32,7 @@ LISTINGS = [
     Listing("event-aggregation", api.PUBLISH.service, "v1beta", "/api/v1beta/"),
     Listing("event-consumer", api.CREATE_QUEUE.service, "v1beta", "/api/v1beta/"),
     # Tells a client that looking at dead letters here does not wear them out.
-    Listing("thumbtrio-broker", api.MANAGE_DEAD_LETTERS.service),
+    Listing(api.OWN_BROKER, api.MANAGE_DEAD_LETTERS.service),
 ]
 
 _OPENING_SECONDS = 30

@@ -4,6 +4,7 @@ from thumbtrio.errors import Code, ServiceError
 from thumbtrio.rpc.channel import Channel
 from thumbtrio.rpc.generated.nvidia.omniverse.discovery.capabilities import v2alpha as discovery
 from thumbtrio.rpc.messages import Method, fast
+from thumbtrio.rpc.notification_api import OWN_BROKER
 
 _LIST_SERVICES = Method(
     "/nvidia.omniverse.discovery.capabilities.v2alpha.CapabilitiesService/ListServices",
@@ -20,4 +21,4 @@ async def is_thumbtrio(channel: Channel) -> bool:
         if error.code in (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED):
             raise  # Or its silence on a stream would pass for an empty queue.
         return False  # Such as a gateway that has no route for the question.
-    return any(entry.service_name == "thumbtrio-broker" for entry in reply.services)
+    return any(entry.service_name == OWN_BROKER for entry in reply.services)
