@@ -25,8 +25,8 @@ from tests.peers import wire
 from thumbtrio.brokers import Broker
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker, visit_sqlite_broker
-from thumbtrio.events import ASSOCIATED, GENERATE, STORAGE_CREATED, Event, storage_created
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.events import ASSOCIATED, GENERATE, STORAGE_CREATED, Event, storage_created
+from thumbtrio.core.filters import FilterGroup
 
 EVENTS = 10_000
 BATCH = 100

@@ -14,7 +14,7 @@ from PIL import Image, ImageChops, ImageCms, ImageOps, ImageStat
 import thumbtrio
 from benchmarks import rivals
 from benchmarks.harness import photos_parser, report
-from thumbtrio.imaging.colour import on_white
+from thumbtrio.rendering.imaging.colour import on_white
 
 Method = Callable[[Path, Sequence[int], str], list[bytes]]
 BOTH = (256, 512)

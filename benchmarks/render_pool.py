@@ -10,7 +10,7 @@ from PIL import Image
 import thumbtrio
 from benchmarks.harness import CORES, report
 from thumbtrio.rendering import open_render_pool
-from thumbtrio.tasks import gather
+from thumbtrio.runtime.tasks import gather
 
 SPECIFICATIONS = [thumbtrio.Specification(size, size) for size in (256, 512)]
 BATCH = 2000

@@ -9,7 +9,7 @@ import click
 
 from thumbtrio.cli import fleet, main
 from thumbtrio.cli.omniverse import backfill, orchestrator, worker
-from thumbtrio.settings import Setting, declared
+from thumbtrio.core.settings import Setting, declared
 
 PAGE = Path(__file__).parent.parent / "docs/settings.md"
 INTRODUCTION = """\

@@ -2,18 +2,20 @@
 
 The layers, from the outside in; each imports only from those below it::
 
-    cli, testing        commands and their wiring; fakes and conformance suites
-    client              the library: `connect`, `consume`
-    api                 REST and gRPC faces
-    brokers.*, storage.*, associations.*, rendering, rpc      adapters
-    pipeline            the orchestrator, the worker and reconciliation
-    consumer, imaging   the consume session; bytes in, bytes out
-    brokers, storage, associations and the top-level modules  protocols and values
+    cli, testing            commands, which parse, call and print; fakes and conformance suites
+    mirror, omniverse       the two products: folders and buckets; `serve`, `worker` and `backfill`
+    client, telemetry       `connect` and `consume`; probes, metrics and traces
+    api                     the REST and gRPC servers
+    pipeline                the orchestrator, the worker and scans
+    consumer, rendering     the consume session; from a source to its thumbnails
+    records                 a protocol, with its adapters as submodules
+    brokers, storage, rpc   two more protocols, and gRPC
+    auth, runtime, core     tokens; Trio plumbing; values and rules
 """
 
 from typing import TYPE_CHECKING
 
-from thumbtrio.exports import lazily
+from thumbtrio.core.exports import lazily
 
 if TYPE_CHECKING:
     from thumbtrio.brokers import ActionOutcome as ActionOutcome
@@ -28,22 +30,22 @@ if TYPE_CHECKING:
     from thumbtrio.client.subscription import LiveEvents as LiveEvents
     from thumbtrio.consumer import ConsumeSettings as ConsumeSettings
     from thumbtrio.consumer import Outcome as Outcome
-    from thumbtrio.errors import Code as Code
-    from thumbtrio.errors import ServiceError as ServiceError
-    from thumbtrio.errors import UsageError as UsageError
-    from thumbtrio.events import Delivery as Delivery
-    from thumbtrio.events import Event as Event
-    from thumbtrio.filters import FilterGroup as FilterGroup
-    from thumbtrio.filters import FilterType as FilterType
-    from thumbtrio.filters import ResourceFilter as ResourceFilter
-    from thumbtrio.imaging import render as render
-    from thumbtrio.renderer import Limits as Limits
-    from thumbtrio.renderer import RenderError as RenderError
-    from thumbtrio.renderer import Thumbnail as Thumbnail
-    from thumbtrio.specification import Crop as Crop
-    from thumbtrio.specification import Format as Format
-    from thumbtrio.specification import Specification as Specification
-    from thumbtrio.specification import Transform as Transform
+    from thumbtrio.core.errors import Code as Code
+    from thumbtrio.core.errors import ServiceError as ServiceError
+    from thumbtrio.core.errors import UsageError as UsageError
+    from thumbtrio.core.events import Delivery as Delivery
+    from thumbtrio.core.events import Event as Event
+    from thumbtrio.core.filters import FilterGroup as FilterGroup
+    from thumbtrio.core.filters import FilterType as FilterType
+    from thumbtrio.core.filters import ResourceFilter as ResourceFilter
+    from thumbtrio.core.specification import Crop as Crop
+    from thumbtrio.core.specification import Format as Format
+    from thumbtrio.core.specification import Specification as Specification
+    from thumbtrio.core.specification import Transform as Transform
+    from thumbtrio.rendering.imaging import render as render
+    from thumbtrio.rendering.protocol import Limits as Limits
+    from thumbtrio.rendering.protocol import RenderError as RenderError
+    from thumbtrio.rendering.protocol import Thumbnail as Thumbnail
 
 __version__ = "0.1.0"
 
@@ -55,12 +57,12 @@ _EXPORTS = {
     "client.remote": ("connect",),
     "client.subscription": ("LiveEvents",),
     "consumer": ("ConsumeSettings", "Outcome"),
-    "errors": ("Code", "ServiceError", "UsageError"),
-    "events": ("Delivery", "Event"),
-    "filters": ("FilterGroup", "FilterType", "ResourceFilter"),
-    "imaging": ("render",),
-    "renderer": ("Limits", "RenderError", "Thumbnail"),
-    "specification": ("Crop", "Format", "Specification", "Transform"),
+    "core.errors": ("Code", "ServiceError", "UsageError"),
+    "core.events": ("Delivery", "Event"),
+    "core.filters": ("FilterGroup", "FilterType", "ResourceFilter"),
+    "rendering.imaging": ("render",),
+    "rendering.protocol": ("Limits", "RenderError", "Thumbnail"),
+    "core.specification": ("Crop", "Format", "Specification", "Transform"),
 }
 if not TYPE_CHECKING:  # A type checker would take it to allow any name.
     __all__, __getattr__, __dir__ = lazily(globals(), _EXPORTS)

@@ -1,7 +1,14 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from thumbtrio.filters import FilterGroup, FilterType, ResourceFilter, Router, bindings, segments
+from thumbtrio.core.filters import (
+    FilterGroup,
+    FilterType,
+    ResourceFilter,
+    Router,
+    bindings,
+    segments,
+)
 
 resources = st.text("ab/", max_size=7)
 types = st.sampled_from(["a", "A.", "a.b"])

@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from thumbtrio.api import http
 from thumbtrio.api.guard import RequestRules
 from thumbtrio.api.listening import listen_address
-from thumbtrio.errors import ServiceError
+from thumbtrio.core.errors import ServiceError
 
 
 async def echo(scope, receive, send):

@@ -12,9 +12,9 @@ import trio
 from thumbtrio.brokers import Action, ActionOutcome, DeathReason
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker, store, visit_sqlite_broker
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup
 
 ALL = [FilterGroup.below("t")]
 DAY = 86400

@@ -19,9 +19,9 @@ from tests.broker.command import (
 )
 from tests.peers.oidc import AUDIENCE, OidcPeer
 from thumbtrio.api.notification import permissions as may
-from thumbtrio.api.tokens import TokenSettings
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.settings import load
+from thumbtrio.auth.tokens import TokenSettings
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.settings import load
 
 SECRET = "a-static-token-for-tests"
 CREATED = "omni.storage.created"

@@ -11,7 +11,7 @@ from tests.peers import wire
 from tests.peers.notification import NotificationPeer
 from tests.support import PATIENCE, THUMBTRIO
 from thumbtrio.client.remote import ConnectSettings
-from thumbtrio.settings import declared
+from thumbtrio.core.settings import declared
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from tests.peers.notification import LEAVE
 from tests.support import RED, colour_of, eventually
 from thumbtrio.cli import main
 from thumbtrio.cli.operating.notation import filter_group
-from thumbtrio.filters import Router, bindings
+from thumbtrio.core.filters import Router, bindings
 
 HOSTILE = "\x1b]0;title\x07\x9b2J\u202e\nforged"
 

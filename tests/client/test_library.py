@@ -8,7 +8,7 @@ from tests.client.conftest import bury, bury_at
 from tests.rpc.conftest import eventually, raises
 from thumbtrio import ActionOutcome, Code, Event, FilterGroup
 from thumbtrio.client import remote
-from thumbtrio.client.manners import Manners
+from thumbtrio.client.quirks import BrokerQuirks
 from thumbtrio.testing import run_until_idle
 
 ALL = [FilterGroup.below("t")]
@@ -25,7 +25,7 @@ def numbers(items):
 @pytest.fixture
 async def at_nvidia(nvidia, monkeypatch):
     """The peer has none of the service's delays, so there is less to wait for."""
-    monkeypatch.setattr(remote, "_NVIDIAS", Manners(quiet=1, costly_looks=True))
+    monkeypatch.setattr(remote, "_NVIDIAS", BrokerQuirks(quiet=1, costly_looks=True))
     async with thumbtrio.connect(nvidia.endpoint) as client:
         yield client
 

@@ -25,7 +25,7 @@ def test_the_plugin_imports_next_to_nothing():
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
         "thumbtrio",
-        "thumbtrio.exports",
+        "thumbtrio.core.exports",
         "thumbtrio.testing",
         "thumbtrio.testing.plugin",
     ]

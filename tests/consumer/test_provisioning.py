@@ -5,7 +5,7 @@ from tests.consumer.script import HANG, assert_backoffs
 from thumbtrio import Code, ServiceError
 from thumbtrio.brokers import EnsuredQueue
 from thumbtrio.consumer import ConsumerRole
-from thumbtrio.settings import load
+from thumbtrio.core.settings import load
 
 
 @pytest.mark.parametrize(

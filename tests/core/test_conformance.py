@@ -1,6 +1,6 @@
 import pytest
 
-from thumbtrio.associations.sqlite import open_sqlite_ledger
+from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.storage.folder import open_folder
 from thumbtrio.testing import LedgerConformance, MemoryStorage, StorageConformance
 

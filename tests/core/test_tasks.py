@@ -3,9 +3,9 @@ import threading
 import pytest
 import trio
 
-from thumbtrio.batching import open_batcher
-from thumbtrio.tasks import gather, open_service_nursery
-from thumbtrio.threads import run_briefly
+from thumbtrio.runtime.batching import open_batcher
+from thumbtrio.runtime.tasks import gather, open_service_nursery
+from thumbtrio.runtime.threads import run_briefly
 
 
 async def test_services_outlive_a_cancelled_block(autojump_clock):

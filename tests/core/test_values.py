@@ -1,10 +1,10 @@
 import pytest
 
-from thumbtrio.addresses import canonical, is_below
-from thumbtrio.cli.mirror.settings import WatchSettings
-from thumbtrio.errors import UsageError
-from thumbtrio.logs import printable
-from thumbtrio.settings import boolean, byte_size, duration, load, sizes
+from thumbtrio.core.addresses import canonical, is_below
+from thumbtrio.core.errors import UsageError
+from thumbtrio.core.logs import printable
+from thumbtrio.core.settings import boolean, byte_size, duration, load, sizes
+from thumbtrio.mirror.settings import WatchSettings
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from tests.fleet.deployment import Deployment
 from tests.fleet.servers import aws_client
 from tests.support import eventually, picture
 from thumbtrio.brokers.rabbitmq.feed import follow_amqp
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import STORAGE_CREATED, STORAGE_DELETED
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import STORAGE_CREATED, STORAGE_DELETED
 from thumbtrio.storage.s3.notifications import storage_events
 from thumbtrio.storage.s3.sqs import follow_sqs
 

@@ -10,9 +10,9 @@ from thumbtrio.brokers import Action
 from thumbtrio.brokers.amqp import amqp_url
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.rabbitmq import open_rabbitmq, sender
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup
 from thumbtrio.testing.conformance.broker import BrokerSuite
 
 EVERYTHING = [FilterGroup.below("thing")]

@@ -9,9 +9,9 @@ import pytest
 import trio
 
 from tests.fleet.servers import HOST
-from thumbtrio.addresses import Resource, canonical, escape_path
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.tasks import gather
+from thumbtrio.core.addresses import Resource, canonical, escape_path
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.tasks import gather
 from thumbtrio.testing.conformance.storage import StorageConformance
 
 AWKWARD_KEYS = ["a b+c.jpg", "100%.png", "a%20b.jpg", "é/日本.jpg", "q?x=1#y&z.jpg", "[a]^|~.jpg"]

@@ -19,9 +19,9 @@ from tests.imaging.pictures import (
     thumbnail,
 )
 from thumbtrio import RenderError
-from thumbtrio.imaging.colour import on_white
-from thumbtrio.imaging.png_chunks import SIGNATURE, chunk
-from thumbtrio.renderer import Cause
+from thumbtrio.rendering.imaging.colour import on_white
+from thumbtrio.rendering.imaging.png_chunks import SIGNATURE, chunk
+from thumbtrio.rendering.protocol import Cause
 
 FORMATS = ["JPEG", "PNG", "GIF", "BMP", "ICO", "TIFF", "WEBP", "AVIF"]
 # quadrants(), stored on its side as a phone stores it.

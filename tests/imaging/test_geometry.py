@@ -5,8 +5,8 @@ from PIL import Image, ImageDraw, ImageOps
 
 from tests.imaging.pictures import opened, psnr, saved, scene, thumbnail
 from thumbtrio import Crop, Specification, Transform, render
-from thumbtrio.imaging import picture
-from thumbtrio.imaging.geometry import plan_for
+from thumbtrio.rendering.imaging import picture
+from thumbtrio.rendering.imaging.geometry import plan_for
 
 LANCZOS = Image.Resampling.LANCZOS
 SCENE = scene((300, 300))

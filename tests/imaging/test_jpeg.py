@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tests.imaging.pictures import fidelity, psnr, saved, scene, thumbnail
 from thumbtrio import RenderError
-from thumbtrio.imaging.decoders.jpeg_scans import START_OF_SCAN, segments
+from thumbtrio.rendering.imaging.decoders.jpeg_scans import START_OF_SCAN, segments
 
 SCENE = scene((1203, 805))
 KINDS = [

@@ -6,10 +6,10 @@ from PIL import Image
 
 from tests.imaging.pictures import is_near, saved, scene, thumbnail
 from thumbtrio import Limits, RenderError, Specification, render
-from thumbtrio.imaging import Conversion
-from thumbtrio.imaging.exif import exif_orientation
-from thumbtrio.imaging.png_chunks import chunk
-from thumbtrio.renderer import Cause
+from thumbtrio.rendering.imaging import Conversion
+from thumbtrio.rendering.imaging.exif import exif_orientation
+from thumbtrio.rendering.imaging.png_chunks import chunk
+from thumbtrio.rendering.protocol import Cause
 
 ICON = [Specification(32, 32, "jpeg")]
 

@@ -2,14 +2,14 @@ import attrs
 import pytest
 
 from thumbtrio import Delivery, Specification
-from thumbtrio.associations.sqlite import open_sqlite_ledger
 from thumbtrio.pipeline.eligibility import Eligibility
-from thumbtrio.pipeline.layout import Layout, Territory
+from thumbtrio.pipeline.layout import Layout, WritePolicy
 from thumbtrio.pipeline.observer import Observer
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.pipeline.template import PathTemplate
 from thumbtrio.pipeline.worker import Worker
+from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.testing.faults import Faults
 from thumbtrio.testing.rendering import FakeRenderer
 from thumbtrio.testing.storage import MemoryStorage
@@ -45,13 +45,13 @@ class Rig(Observer):
             stores=self.stores,
             publisher=self.faults.wrap(self),
         )
-        self.use_worker(Territory([ROOT]))
+        self.use_worker(WritePolicy([ROOT]))
 
-    def use_worker(self, territory, **options):
+    def use_worker(self, write_policy, **options):
         self.worker = Worker(
             stores=self.stores,
             renderer=self.renderer,
-            territory=territory,
+            write_policy=write_policy,
             observer=self,
             **options,
         )

@@ -7,7 +7,7 @@ from tests.pipeline.conftest import ROOT
 from thumbtrio import Event
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker
-from thumbtrio.events import storage_deleted
+from thumbtrio.core.events import storage_deleted
 from thumbtrio.pipeline.announcer import open_announcer
 from thumbtrio.pipeline.feeder import Feeder
 from thumbtrio.pipeline.queues import Queues

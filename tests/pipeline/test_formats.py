@@ -6,9 +6,9 @@ import pytest
 
 from tests.pipeline.conftest import CAT, LAYOUT, SMALL
 from thumbtrio import FilterGroup, Specification
-from thumbtrio.addresses import Resource
-from thumbtrio.associations.records import Association, TargetType
+from thumbtrio.core.addresses import Resource
 from thumbtrio.pipeline.queues import Queues
+from thumbtrio.records.values import Association, TargetType
 
 SPECIFICATION = {
     "width": 256,

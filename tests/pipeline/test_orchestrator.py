@@ -4,9 +4,9 @@ import trio
 
 from tests.pipeline.conftest import CAT, LARGE, LAYOUT, ROOT, SMALL
 from thumbtrio import Code, Event, Outcome, ServiceError, Specification
-from thumbtrio.addresses import Resource
-from thumbtrio.associations.records import Association
-from thumbtrio.events import storage_created, storage_deleted
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.events import storage_created, storage_deleted
+from thumbtrio.records.values import Association
 
 
 def destinations(events):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.pipeline.conftest import CAT, LAYOUT, ROOT, SMALL, TEMPLATE
 from thumbtrio import Event, Specification
-from thumbtrio.addresses import Resource, escape_path, unescape_path
+from thumbtrio.core.addresses import Resource, escape_path, unescape_path
 from thumbtrio.pipeline.eligibility import Eligibility, Refusal
 from thumbtrio.pipeline.exclusions import Exclusions
 from thumbtrio.pipeline.template import PathTemplate

@@ -4,7 +4,7 @@ import trio
 
 from tests.pipeline.conftest import CAT, LARGE, LAYOUT, ROOT, SMALL
 from thumbtrio import Code, Delivery, Limits, Outcome
-from thumbtrio.pipeline.layout import Territory
+from thumbtrio.pipeline.layout import WritePolicy
 from thumbtrio.pipeline.observer import Result, Stage
 from thumbtrio.pipeline.template import address_md5
 
@@ -90,7 +90,7 @@ async def test_an_entry_that_appears_during_a_slow_look_is_cleared_too(rig, auto
         nursery.start_soon(slow_worker.handle, Delivery(1, events))
         await trio.sleep(1)
         rig.faults.heal()
-        rig.use_worker(Territory([ROOT]))
+        rig.use_worker(WritePolicy([ROOT]))
         await rig.work(*events)
         rig.upload(b"corrupt")
     assert (list(rig.storage.objects), await rig.ledger.find(CAT)) == ([CAT], [])
@@ -100,7 +100,7 @@ async def test_raising_a_limit_gives_a_refused_file_another_chance(rig, autojump
     events = rig.upload()
     for source_bytes, result in [(2, Result.FAILED), (3, Result.GENERATED)]:
         rig.renderer.limits = Limits(source_bytes=source_bytes)
-        rig.use_worker(Territory([ROOT]))
+        rig.use_worker(WritePolicy([ROOT]))
         await rig.work(*events)
         assert rig.reports[-1].result is result
 
@@ -187,7 +187,7 @@ async def test_a_job_of_a_newer_schema_waits_for_a_newer_worker(rig):
 async def test_the_worker_stays_in_its_territory(
     rig, autojump_clock, layout, source, destination, written
 ):
-    rig.use_worker(Territory([ROOT], layout))
+    rig.use_worker(WritePolicy([ROOT], layout))
     rig.storage.put(ROOT + "contract.pdf", b"precious")
     await rig.work(rig.upload(address=source, destination=destination)[0])
     assert rig.faults.calls["write"] == written
@@ -198,7 +198,7 @@ async def test_a_job_from_earlier_settings_follows_the_present_ones(rig, autojum
     events = rig.upload()
     await rig.work(*events)
     now = attrs.evolve(LAYOUT.specifications[0], quality=50)
-    rig.use_worker(Territory([ROOT], attrs.evolve(LAYOUT, specifications=[now], exclusive=True)))
+    rig.use_worker(WritePolicy([ROOT], attrs.evolve(LAYOUT, specifications=[now], exclusive=True)))
     await rig.work(*events)
     assert list(rig.storage.objects) == [CAT, SMALL]
     assert [entry.generated_with() for entry in await rig.ledger.find(CAT)] == [now]
@@ -209,7 +209,7 @@ async def test_a_job_from_earlier_settings_follows_the_present_ones(rig, autojum
 )
 async def test_sources_in_memory_are_bounded(rig, autojump_clock, read_ahead, memory, seconds):
     rig.renderer.limits = Limits(memory_bytes=memory)
-    rig.use_worker(Territory([ROOT]), read_ahead=read_ahead)
+    rig.use_worker(WritePolicy([ROOT]), read_ahead=read_ahead)
     async with trio.open_nursery() as nursery:
         for number in range(6):
             nursery.start_soon(rig.work, *rig.upload(b"ten bytes.", f"{ROOT}{number}.jpg"))

@@ -10,11 +10,11 @@ import trio.testing
 
 from tests.imaging.pictures import saved, scene
 from thumbtrio import Limits, Specification, render
-from thumbtrio.budget import MemoryBudget
-from thumbtrio.imaging import Conversion
-from thumbtrio.renderer import Cause
 from thumbtrio.rendering import open_render_pool
-from thumbtrio.tasks import gather
+from thumbtrio.rendering.imaging import Conversion
+from thumbtrio.rendering.protocol import Cause
+from thumbtrio.runtime.budget import MemoryBudget
+from thumbtrio.runtime.tasks import gather
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -6,10 +6,10 @@ import pytest
 import trio
 import trustme
 
-from thumbtrio.errors import ServiceError
-from thumbtrio.rpc.bridge import open_bridge
+from thumbtrio.core.errors import ServiceError
 from thumbtrio.rpc.channel import open_channels
 from thumbtrio.rpc.endpoints import ChannelSettings
+from thumbtrio.runtime.bridge import open_bridge
 
 
 @pytest.fixture

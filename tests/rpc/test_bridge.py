@@ -4,9 +4,9 @@ import threading
 import pytest
 import trio
 
-from thumbtrio.errors import ServiceError
-from thumbtrio.rpc.bridge import open_bridge
-from thumbtrio.tasks import gather
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.runtime.bridge import open_bridge
+from thumbtrio.runtime.tasks import gather
 
 
 async def test_results_and_errors_cross():

@@ -15,12 +15,12 @@ from tests.peers import wire
 from tests.peers.base import GrpcPeer, Refusal
 from tests.peers.process import PeerProcess
 from tests.rpc.conftest import eventually, raises
-from thumbtrio.credentials import FixedToken
-from thumbtrio.errors import Code
+from thumbtrio.auth.credentials import FixedToken
+from thumbtrio.core.errors import Code
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.channel import open_channels
 from thumbtrio.rpc.endpoints import ChannelSettings, Endpoint, ca_file, endpoint
-from thumbtrio.tasks import gather
+from thumbtrio.runtime.tasks import gather
 
 CREATE = api.CREATE_QUEUE, api.consumer.CreateDurableQueueRequest(queue_id="q")
 CONSUME = api.CONSUME_WITH_ACKS, api.consumer.ConsumeDurableEventsWithAcksRequest("q")

@@ -11,13 +11,13 @@ import trio
 
 from tests.peers.oidc import CLIENT_SECRET, OidcPeer
 from tests.rpc.conftest import raises
-from thumbtrio.errors import Code, UsageError
-from thumbtrio.events import utc_now
-from thumbtrio.identity import IdentitySettings, open_credentials
-from thumbtrio.identity.renewal import open_renewed
-from thumbtrio.identity.sources import Grant, no_token
-from thumbtrio.settings import load
-from thumbtrio.tasks import gather
+from thumbtrio.auth.identity import IdentitySettings, open_credentials
+from thumbtrio.auth.identity.renewal import open_renewed
+from thumbtrio.auth.identity.sources import Grant, no_token
+from thumbtrio.core.errors import Code, UsageError
+from thumbtrio.core.events import utc_now
+from thumbtrio.core.settings import load
+from thumbtrio.runtime.tasks import gather
 
 
 @attrs.define

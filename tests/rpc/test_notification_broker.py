@@ -9,13 +9,13 @@ from tests.peers.notification import Delivered, NotificationPeer
 from tests.rpc.conftest import eventually, raises
 from thumbtrio.brokers import Action, DeadLetter, DeathReason
 from thumbtrio.brokers.notification import NotificationSettings, open_notification_broker
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.endpoints import endpoint
 from thumbtrio.rpc.messages import MAX_JSON_DEPTH, runtime
-from thumbtrio.tasks import gather
+from thumbtrio.runtime.tasks import gather
 from thumbtrio.testing.conformance.broker import BrokerSuite, Feature
 
 EVERYTHING = [FilterGroup.below("t")]

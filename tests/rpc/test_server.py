@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from tests.peers import wire
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.introspection import Listing
 from thumbtrio.rpc.messages import runtime

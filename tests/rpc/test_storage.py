@@ -11,13 +11,13 @@ from tests.peers import wire
 from tests.peers.base import GrpcPeer
 from tests.peers.storage import MIB, SIGNATURE, StoragePeer
 from tests.rpc.conftest import raises
-from thumbtrio.addresses import Resource
-from thumbtrio.associations.metadata import BACK_REFERENCE, MetadataAssociations
-from thumbtrio.associations.records import Association, TargetType
-from thumbtrio.associations.remote import RemoteAssociations
-from thumbtrio.errors import Code
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import Code
+from thumbtrio.core.specification import Specification
+from thumbtrio.records.metadata import BACK_REFERENCE, MetadataAssociations
+from thumbtrio.records.remote import RemoteAssociations
+from thumbtrio.records.values import Association, TargetType
 from thumbtrio.rpc.endpoints import endpoint
-from thumbtrio.specification import Specification
 from thumbtrio.storage.omniverse import StorageSettings, open_omniverse_storage
 from thumbtrio.testing.conformance.associations import AssociationsConformance
 from thumbtrio.testing.conformance.storage import StorageConformance

@@ -9,18 +9,18 @@ import trio
 from tests.rpc.conftest import raises
 from tests.service.running import ROOT, SETTINGS, thumbnail_of
 from tests.support import eventually, picture
-from thumbtrio.associations.sqlite import open_sqlite_ledger
-from thumbtrio.errors import Code
-from thumbtrio.events import Delivery
+from thumbtrio.core.errors import Code
+from thumbtrio.core.events import Delivery
+from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.backfill import Backfill
 from thumbtrio.pipeline.eligibility import Eligibility
-from thumbtrio.pipeline.layout import Layout, Territory
+from thumbtrio.pipeline.layout import Layout, WritePolicy
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.pipeline.template import PathTemplate
 from thumbtrio.pipeline.window import Window
 from thumbtrio.pipeline.worker import Worker
-from thumbtrio.specification import Specification
+from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.testing.faults import Faults
 from thumbtrio.testing.rendering import FakeRenderer
 from thumbtrio.testing.storage import MemoryStorage
@@ -52,7 +52,7 @@ class World:
 
     async def work(self):
         stores = Stores(sources=self.storage, outputs=self.storage, associations=self.ledger)
-        worker = Worker(stores=stores, renderer=FakeRenderer(10), territory=Territory([ROOT]))
+        worker = Worker(stores=stores, renderer=FakeRenderer(10), write_policy=WritePolicy([ROOT]))
         while True:
             await trio.sleep(0.1)
             while self.queue:

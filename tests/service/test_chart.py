@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from thumbtrio import __version__
-from thumbtrio.cli.omniverse.settings import BackfillSettings, ServeSettings, WorkerSettings
-from thumbtrio.settings import declared, load
+from thumbtrio.core.settings import declared, load
+from thumbtrio.omniverse.settings import BackfillSettings, ServeSettings, WorkerSettings
 
 CHART = Path(__file__).parents[2] / "deploy/helm"
 HELM = Path(os.environ.get("THUMBTRIO_HELM", Path.home() / ".cache/thumbtrio/helm"), "bin/helm")

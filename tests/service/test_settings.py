@@ -11,10 +11,10 @@ from tests.service.running import SETTINGS, Command
 from thumbtrio.cli import main
 from thumbtrio.cli.omniverse import container
 from thumbtrio.cli.omniverse.environment import load_env_file
-from thumbtrio.cli.omniverse.settings import ServeSettings, WorkerSettings
-from thumbtrio.errors import UsageError
-from thumbtrio.renderer import Limits
-from thumbtrio.settings import load
+from thumbtrio.core.errors import UsageError
+from thumbtrio.core.settings import load
+from thumbtrio.omniverse.settings import ServeSettings, WorkerSettings
+from thumbtrio.rendering.protocol import Limits
 
 COMPLETE = SETTINGS | {
     "ENABLE_ANONYMOUS_IDENTITY": "true",

@@ -9,8 +9,8 @@ import os
 import pytest
 
 from tests.simulation.world import BYSTANDER, SOURCES, SPECIFICATIONS, simulate
-from thumbtrio.addresses import Resource
 from thumbtrio.consumer.settlements import Settlements
+from thumbtrio.core.addresses import Resource
 from thumbtrio.pipeline.layout import Layout
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.visit import Visit

@@ -9,25 +9,25 @@ import trio.testing
 
 from tests.simulation.chaos import Chaos, ExpiringToken
 from thumbtrio import ConsumeSettings, Limits, ServiceError, Specification
-from thumbtrio.addresses import Resource
 from thumbtrio.api.thumbnails.requests import AssociateRequest
 from thumbtrio.api.thumbnails.service import Thumbnails
-from thumbtrio.associations.bucket import BucketLedger
-from thumbtrio.associations.records import Association
-from thumbtrio.associations.sqlite import open_sqlite_ledger
 from thumbtrio.brokers.policy import DEFAULT_POLICY
 from thumbtrio.brokers.sqlite import open_sqlite_broker
 from thumbtrio.consumer import Consumer
-from thumbtrio.events import storage_created, storage_deleted
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.events import storage_created, storage_deleted
 from thumbtrio.pipeline.eligibility import Eligibility
 from thumbtrio.pipeline.feeder import Feeder
-from thumbtrio.pipeline.layout import Layout, Territory
+from thumbtrio.pipeline.layout import Layout, WritePolicy
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.queues import Queues
-from thumbtrio.pipeline.reconcile import Census, Reconciler
+from thumbtrio.pipeline.scan import ScanCounts, Scanner
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.pipeline.template import PathTemplate
 from thumbtrio.pipeline.worker import Worker, verdict_of
+from thumbtrio.records.bucket import BucketLedger
+from thumbtrio.records.sqlite import open_sqlite_ledger
+from thumbtrio.records.values import Association
 from thumbtrio.testing.rendering import FakeRenderer
 from thumbtrio.testing.storage import MemoryStorage
 
@@ -147,7 +147,7 @@ class World:
         await trio.sleep(200)  # For consumers to put back a deleted queue.
 
     async def _reconcile(self):
-        reconciler = Reconciler(
+        scanner = Scanner(
             sources=self.storage,
             outputs=self.storage,
             ledger=self.records,
@@ -155,7 +155,7 @@ class World:
             eligibility=Eligibility(self.layout.template),
             verdict_of=verdict_of(Limits()),
         )
-        await reconciler.scan(ROOT, Feeder(self.broker, QUEUES).feed, Census())
+        await scanner.scan(ROOT, Feeder(self.broker, QUEUES).feed, ScanCounts())
 
     async def _keep_running(self, number, role):
         """One process, restarted after each crash or shutdown."""
@@ -191,7 +191,7 @@ class World:
             api = _ThroughTheApi(self._orchestrator(chaos, broker), self.records)
             stores, layout = attrs.evolve(stores, associations=chaos.wrap(api)), None
         renderer = chaos.wrap(FakeRenderer(seconds=self.random.random()))
-        return Worker(stores=stores, renderer=renderer, territory=Territory([ROOT], layout))
+        return Worker(stores=stores, renderer=renderer, write_policy=WritePolicy([ROOT], layout))
 
     def _orchestrator(self, chaos, broker):
         # The Notification API delivers a source's jobs one by one.

@@ -11,13 +11,13 @@ import attrs
 import trio
 
 from thumbtrio import Event, FilterGroup, Specification
-from thumbtrio.addresses import Resource
-from thumbtrio.associations.bucket import BucketLedger
-from thumbtrio.associations.records import Association, Failure
-from thumbtrio.associations.sqlite import open_sqlite_ledger
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker
-from thumbtrio.cli.mirror.marker import Marker
+from thumbtrio.core.addresses import Resource
+from thumbtrio.mirror.marker import Marker
+from thumbtrio.records.bucket import BucketLedger
+from thumbtrio.records.sqlite import open_sqlite_ledger
+from thumbtrio.records.values import Association, Failure
 from thumbtrio.storage.folder import open_folder
 
 ROOT, OUT = "folder://source/", "folder://out/"

@@ -11,12 +11,12 @@ import pytest
 
 from tests.stored import contents
 from tests.stored.contents import ASSOCIATION, FAILURE, OUT, POLICY, RECORDS, ROOT
-from thumbtrio.associations.bucket import BucketLedger
-from thumbtrio.associations.sqlite import open_sqlite_ledger
 from thumbtrio.brokers import DeathReason
 from thumbtrio.brokers.sqlite import open_sqlite_broker
-from thumbtrio.cli.mirror.marker import Marker
-from thumbtrio.errors import ServiceError, UsageError
+from thumbtrio.core.errors import ServiceError, UsageError
+from thumbtrio.mirror.marker import Marker
+from thumbtrio.records.bucket import BucketLedger
+from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.storage.folder import MARKER, open_folder
 
 

@@ -22,8 +22,8 @@ from starlette.types import ASGIApp
 
 from thumbtrio.api.guard import Guard, RequestRules
 from thumbtrio.api.listening import ListenAddress
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.tasks import open_service_nursery
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.tasks import open_service_nursery
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from thumbtrio.errors import UsageError
-from thumbtrio.settings import setting
+from thumbtrio.core.errors import UsageError
+from thumbtrio.core.settings import setting
 
 
 class ListenAddress(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Protocol
 
 import attrs
 
-from thumbtrio.errors import ServiceError
-from thumbtrio.events import Delivery, Event
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.events import Delivery, Event
+from thumbtrio.core.filters import FilterGroup
 
 
 @attrs.frozen

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import orjson
 
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event
 
 
 def grouped(events: Sequence[Event], together: bool) -> Sequence[Sequence[Event]]:

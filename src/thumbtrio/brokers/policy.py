@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import attrs
 
-from thumbtrio.settings import duration, integer, setting
+from thumbtrio.core.settings import duration, integer, setting
 
 T = TypeVar("T")
 

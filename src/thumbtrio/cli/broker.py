@@ -17,10 +17,10 @@ from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker
 from thumbtrio.cli.options import with_settings
 from thumbtrio.cli.process import run_until_signalled
-from thumbtrio.errors import UsageError
-from thumbtrio.logs import log_to_terminal
-from thumbtrio.rpc.bridge import Bridge, open_bridge
-from thumbtrio.settings import setting
+from thumbtrio.core.errors import UsageError
+from thumbtrio.core.logs import log_to_terminal
+from thumbtrio.core.settings import setting
+from thumbtrio.runtime.bridge import Bridge, open_bridge
 
 log = logging.getLogger(__name__)
 

@@ -29,8 +29,8 @@ from thumbtrio.cli.operating.notation import (
 from thumbtrio.cli.operating.target import Target, operate
 from thumbtrio.cli.options import with_settings
 from thumbtrio.client.dead_letters import DeadLetters
-from thumbtrio.filters import FilterGroup, Router, bindings
-from thumbtrio.settings import boolean, integer, setting
+from thumbtrio.core.filters import FilterGroup, Router, bindings
+from thumbtrio.core.settings import boolean, integer, setting
 
 _COSTLY_LOOKS = (
     "{} is not a thumbtrio broker. On NVIDIA's service each look at a dead letter spends its "

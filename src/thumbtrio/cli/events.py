@@ -14,10 +14,10 @@ from thumbtrio.cli.operating.console import counted, read_input, remark, show
 from thumbtrio.cli.operating.target import Target, TargetSettings, operate
 from thumbtrio.cli.options import with_settings
 from thumbtrio.client.client import Client, PublishError
-from thumbtrio.errors import Code, ServiceError, UsageError
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup
-from thumbtrio.settings import integer, setting
+from thumbtrio.core.errors import Code, ServiceError, UsageError
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup
+from thumbtrio.core.settings import integer, setting
 
 _LONGEST_LINE = 4 * 2**20
 

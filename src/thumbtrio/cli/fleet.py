@@ -8,9 +8,14 @@ import click
 import trio
 import trio_util
 
-from thumbtrio.cli.mirror.places import Places, locate
-from thumbtrio.cli.mirror.settings import WorkSettings, not_blank
-from thumbtrio.cli.mirror.site import (
+from thumbtrio.cli.options import with_settings
+from thumbtrio.cli.process import run_until_signalled
+from thumbtrio.consumer import ConsumeSettings
+from thumbtrio.core.errors import ServiceError, UsageError
+from thumbtrio.core.settings import setting
+from thumbtrio.mirror.places import Places, locate
+from thumbtrio.mirror.settings import WorkSettings, not_blank
+from thumbtrio.mirror.site import (
     consuming,
     open_broker,
     open_stores,
@@ -18,16 +23,11 @@ from thumbtrio.cli.mirror.site import (
     prefetch_for,
     template_for,
 )
-from thumbtrio.cli.mirror.stored import Opened, Stored, open_places
-from thumbtrio.cli.mirror.summary import start_logging
-from thumbtrio.cli.options import with_settings
-from thumbtrio.cli.process import run_until_signalled
-from thumbtrio.consumer import ConsumeSettings
-from thumbtrio.errors import ServiceError, UsageError
+from thumbtrio.mirror.stored import Opened, Stored, open_places
+from thumbtrio.mirror.summary import start_logging
 from thumbtrio.pipeline.layout import Layout
 from thumbtrio.pipeline.worker import verdict_of
-from thumbtrio.settings import setting
-from thumbtrio.tasks import until
+from thumbtrio.runtime.tasks import until
 from thumbtrio.telemetry import HealthSettings, Monitor, open_monitor
 
 log = logging.getLogger(__name__)

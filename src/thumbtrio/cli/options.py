@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from thumbtrio.cli.process import reporting_errors
-from thumbtrio.settings import Setting, boolean, declared, load
+from thumbtrio.core.settings import Setting, boolean, declared, load
 
 Callback = Callable[..., Any]
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 import click
 import trio
 
-from thumbtrio.errors import ServiceError, UsageError
-from thumbtrio.logs import printable
-from thumbtrio.tasks import open_service_nursery, ungrouped
+from thumbtrio.core.errors import ServiceError, UsageError
+from thumbtrio.core.logs import printable
+from thumbtrio.runtime.tasks import open_service_nursery, ungrouped
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ from thumbtrio.cli.operating.console import CarefulSettings, confirm, counted, r
 from thumbtrio.cli.operating.notation import FILTER_HELP, filter_group, repeatable_filter
 from thumbtrio.cli.operating.target import Target, TargetSettings, operate
 from thumbtrio.cli.options import with_settings
-from thumbtrio.errors import UsageError
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.errors import UsageError
+from thumbtrio.core.filters import FilterGroup
+from thumbtrio.core.settings import comma_list, setting
 from thumbtrio.pipeline.queues import Queues
-from thumbtrio.settings import comma_list, setting
 
 
 def _queue_id(text: str) -> str:

@@ -8,10 +8,15 @@ from collections.abc import Sequence
 import click
 import trio
 
-from thumbtrio.cli.mirror.audit import sync_and_audit
-from thumbtrio.cli.mirror.places import Places, locate
-from thumbtrio.cli.mirror.settings import MirrorSettings, WatchSettings
-from thumbtrio.cli.mirror.site import (
+from thumbtrio.cli.options import with_settings
+from thumbtrio.cli.process import run_until_signalled
+from thumbtrio.consumer import ConsumeSettings
+from thumbtrio.core.errors import Code, ServiceError, UsageError
+from thumbtrio.core.events import Event
+from thumbtrio.mirror.audit import sync_and_audit
+from thumbtrio.mirror.places import Places, locate
+from thumbtrio.mirror.settings import MirrorSettings, WatchSettings
+from thumbtrio.mirror.site import (
     SYNC_ATTEMPTS,
     WATCH_ATTEMPTS,
     Site,
@@ -19,22 +24,17 @@ from thumbtrio.cli.mirror.site import (
     prefetch_for,
     reconciler_for,
 )
-from thumbtrio.cli.mirror.stored import open_to_read, open_to_write
-from thumbtrio.cli.mirror.summary import (
+from thumbtrio.mirror.stored import open_to_read, open_to_write
+from thumbtrio.mirror.summary import (
+    RunCounts,
     Summary,
-    Tally,
     recorded_failures,
     show_progress,
     start_logging,
     summarise_run,
 )
-from thumbtrio.cli.options import with_settings
-from thumbtrio.cli.process import run_until_signalled
-from thumbtrio.consumer import ConsumeSettings
-from thumbtrio.errors import Code, ServiceError, UsageError
-from thumbtrio.events import Event
-from thumbtrio.pipeline.reconcile import Census
-from thumbtrio.tasks import open_service_nursery, until
+from thumbtrio.pipeline.scan import ScanCounts
+from thumbtrio.runtime.tasks import open_service_nursery, until
 from thumbtrio.telemetry import open_monitor
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ async def _sync(places: Places, settings: MirrorSettings, shutdown: trio.Event) 
     consume = ConsumeSettings(
         nack_delay=1, max_held_nacks=held, early_redelivery_limit=held, base_backoff=1
     )
-    census, tally, began, finished = Census(), Tally(), trio.current_time(), False
+    census, tally, began, finished = ScanCounts(), RunCounts(), trio.current_time(), False
     async with (
         open_to_write(places, settings) as stored,
         open_site(stored, settings, consume, attempts=SYNC_ATTEMPTS, observer=tally) as site,
@@ -68,12 +68,10 @@ async def _sync(places: Places, settings: MirrorSettings, shutdown: trio.Event) 
         async with open_service_nursery() as services, until(shutdown):
             services.start_soon(_give_up_on_broker, site)
             if sys.stderr.isatty():
-                services.start_soon(
-                    show_progress, site.reconciler, places.source.root, census, tally
-                )
+                services.start_soon(show_progress, site.scanner, places.source.root, census, tally)
             await sync_and_audit(site, census, tally, fleet=bool(settings.work.broker))
             finished = True
-        summary = await summarise_run(places.source, site.reconciler, census, tally, finished)
+        summary = await summarise_run(places.source, site.scanner, census, tally, finished)
     seconds = trio.current_time() - began
     summary.print(as_json=settings.json, note=f" in {seconds:.1f} s")
     if not finished:
@@ -106,7 +104,7 @@ def watch(settings: WatchSettings, source: str) -> None:
 
 
 async def _watch(places: Places, settings: WatchSettings, shutdown: trio.Event) -> None:
-    from thumbtrio.cli.mirror.follow import follow  # `sync` need not load the watcher.
+    from thumbtrio.mirror.follow import follow  # `sync` need not load the watcher.
 
     mirror, consume = settings.mirror, settings.consume
     async with open_monitor(settings.health, shutdown) as monitor:
@@ -143,17 +141,15 @@ async def _status(places: Places, settings: MirrorSettings) -> Summary:
     async def ignore(_: Sequence[Event]) -> None:
         pass
 
-    census = Census()
+    census = ScanCounts()
     async with (
         open_to_read(places, settings) as stored,
         stored.open_ledger() as ledger,
     ):
-        reconciler = reconciler_for(stored, ledger)
-        await reconciler.scan(places.source.root, ignore, census)
+        scanner = reconciler_for(stored, ledger)
+        await scanner.scan(places.source.root, ignore, census)
         failures = (
-            await recorded_failures(reconciler, places.source.root)
-            if census.failure_records
-            else {}
+            await recorded_failures(scanner, places.source.root) if census.failure_records else {}
         )
     counts = {
         "current": census.current,

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import click
 
 from thumbtrio.cli.omniverse.front import Front
-from thumbtrio.cli.omniverse.probe import PROBE_FLAG, WorkerPort, probe_command
+from thumbtrio.cli.omniverse.probe import PROBE_FLAG, probe_command
+from thumbtrio.omniverse.ports import WorkerPort
 
 
 def _choose(args: Sequence[str]) -> click.Command:

@@ -7,15 +7,15 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import trio
 
 from thumbtrio import consumer
+from thumbtrio.auth.credentials import ANONYMOUS, Credentials, with_one_refresh
 from thumbtrio.brokers import Broker, EnsuredQueue
 from thumbtrio.client.dead_letters import DeadLetters
-from thumbtrio.client.manners import WIDE_WINDOW, Manners, unless_quiet
+from thumbtrio.client.quirks import WIDE_WINDOW, BrokerQuirks, unless_quiet
 from thumbtrio.client.subscription import LiveEvents, open_subscription
 from thumbtrio.client.taps import Groups, Tap, open_broker_tap
 from thumbtrio.consumer.subscription import Handler
-from thumbtrio.credentials import ANONYMOUS, Credentials, with_one_refresh
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event, utc_now
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event, utc_now
 
 _DEFAULTS = consumer.ConsumeSettings()
 
@@ -85,10 +85,10 @@ class Client:
         async with self.broker.dead_letters() as stream:
             yield DeadLetters(self.broker, stream, manners)
 
-    async def manners(self) -> Manners:
+    async def manners(self) -> BrokerQuirks:
         """How this broker must be treated. Asking costs no dead letter a look."""
         await trio.lowlevel.checkpoint()
-        return Manners(quiet=0.3)
+        return BrokerQuirks(quiet=0.3)
 
     async def _errors_of_publishing(self, events: Sequence[Event]) -> Sequence[ServiceError | None]:
         try:

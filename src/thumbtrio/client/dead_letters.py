@@ -9,10 +9,10 @@ from typing import Self
 import trio
 
 from thumbtrio.brokers import Action, ActionOutcome, Broker, DeadLetter, DeadLetterStream
-from thumbtrio.client.manners import WIDE_WINDOW, Manners, unless_quiet
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import utc_now
-from thumbtrio.tasks import gather
+from thumbtrio.client.quirks import WIDE_WINDOW, BrokerQuirks, unless_quiet
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import utc_now
+from thumbtrio.runtime.tasks import gather
 
 # Long enough for the rest of a window that is on its way.
 _WINDOW_GAP = 0.001
@@ -26,7 +26,7 @@ class DeadLetters:
     iteration also ends when that is full.
     """
 
-    def __init__(self, broker: Broker, stream: DeadLetterStream, manners: Manners) -> None:
+    def __init__(self, broker: Broker, stream: DeadLetterStream, manners: BrokerQuirks) -> None:
         self._broker = broker
         self._stream = stream
         self._manners = manners

@@ -6,6 +6,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 
 import attrs
 
+from thumbtrio.auth.credentials import ANONYMOUS, Credentials, FixedToken
+from thumbtrio.auth.identity import IdentitySettings, open_credentials
 from thumbtrio.brokers.notification import (
     NotificationBroker,
     NotificationSettings,
@@ -14,21 +16,19 @@ from thumbtrio.brokers.notification import (
 from thumbtrio.brokers.notification.recognition import is_thumbtrio
 from thumbtrio.brokers.notification.taps import open_tap
 from thumbtrio.client.client import Client
-from thumbtrio.client.manners import Manners
+from thumbtrio.client.quirks import BrokerQuirks
 from thumbtrio.client.taps import Groups, Tap
-from thumbtrio.credentials import ANONYMOUS, Credentials, FixedToken
-from thumbtrio.errors import Code, ServiceError, UsageError
-from thumbtrio.identity import IdentitySettings, open_credentials
+from thumbtrio.core.errors import Code, ServiceError, UsageError
+from thumbtrio.core.settings import load, setting
 from thumbtrio.rpc import endpoints
-from thumbtrio.rpc.bridge import open_bridge
 from thumbtrio.rpc.channel import open_channels
-from thumbtrio.settings import load, setting
+from thumbtrio.runtime.bridge import open_bridge
 
 Token = str | Callable[[], Awaitable[str]]
 
-_OURS = Manners(quiet=1)
+_OURS = BrokerQuirks(quiet=1)
 # That service takes over 2 s to say that a queue is missing.
-_NVIDIAS = Manners(quiet=4, costly_looks=True)
+_NVIDIAS = BrokerQuirks(quiet=4, costly_looks=True)
 
 
 @attrs.frozen(kw_only=True)
@@ -84,7 +84,7 @@ class _FetchedToken:
 class _RemoteClient(Client):
     broker: NotificationBroker
 
-    async def manners(self) -> Manners:
+    async def manners(self) -> BrokerQuirks:
         return _OURS if await is_thumbtrio(self.broker.consumer) else _NVIDIAS
 
     def _open_tap(self, token: str | None, groups: Groups) -> AbstractAsyncContextManager[Tap]:

@@ -9,13 +9,13 @@ from typing import Self
 import attrs
 import trio
 
+from thumbtrio.auth.credentials import Credentials, FixedToken, with_one_refresh
 from thumbtrio.client.taps import Groups, OpenTap, Tap
 from thumbtrio.consumer.reconnect import backoff
-from thumbtrio.credentials import Credentials, FixedToken, with_one_refresh
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup
-from thumbtrio.tasks import gather, open_service_nursery
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup
+from thumbtrio.runtime.tasks import gather, open_service_nursery
 
 log = logging.getLogger(__name__)
 

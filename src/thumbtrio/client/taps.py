@@ -9,10 +9,10 @@ import attrs
 import trio
 
 from thumbtrio.brokers import Broker, DeliveryStream
-from thumbtrio.client.manners import WIDE_WINDOW
-from thumbtrio.errors import ServiceError
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup
+from thumbtrio.client.quirks import WIDE_WINDOW
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup
 
 Groups = Sequence[FilterGroup]
 

@@ -4,6 +4,7 @@ import logging
 
 import trio
 
+from thumbtrio.auth.credentials import ANONYMOUS, Credentials
 from thumbtrio.brokers import Broker
 from thumbtrio.consumer.provisioning import provision
 from thumbtrio.consumer.reconnect import (
@@ -20,9 +21,8 @@ from thumbtrio.consumer.settings import ConsumeSettings
 from thumbtrio.consumer.statistics import Statistics, Totals
 from thumbtrio.consumer.subscription import Subscription
 from thumbtrio.consumer.supervisor import supervise
-from thumbtrio.credentials import ANONYMOUS, Credentials
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.tasks import until
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.tasks import until
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ import logging
 
 import trio
 
+from thumbtrio.auth.credentials import with_one_refresh
 from thumbtrio.brokers import EnsuredQueue
 from thumbtrio.consumer.reconnect import reconnect_backoff
 from thumbtrio.consumer.session import Context
-from thumbtrio.credentials import with_one_refresh
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 
 log = logging.getLogger(__name__)
 

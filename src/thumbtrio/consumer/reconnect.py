@@ -6,7 +6,7 @@ import random
 import attrs
 
 from thumbtrio.consumer.settings import ConsumeSettings
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 
 
 class Reason(enum.Enum):

@@ -17,6 +17,7 @@ import attrs
 import trio
 import trio_util
 
+from thumbtrio.auth.credentials import Credentials
 from thumbtrio.brokers import Broker, DeliveryStream
 from thumbtrio.consumer.reconnect import Reason, SessionEnd
 from thumbtrio.consumer.retries import Retries
@@ -24,10 +25,9 @@ from thumbtrio.consumer.settings import ConsumeSettings
 from thumbtrio.consumer.settlements import Settlements
 from thumbtrio.consumer.statistics import Statistics, Totals
 from thumbtrio.consumer.subscription import Outcome, Subscription
-from thumbtrio.credentials import Credentials
-from thumbtrio.errors import ServiceError
-from thumbtrio.events import Delivery
-from thumbtrio.tasks import open_service_nursery, ungrouped, until
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.events import Delivery
+from thumbtrio.runtime.tasks import open_service_nursery, ungrouped, until
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import attrs
 
-from thumbtrio.settings import boolean, duration, integer, setting
+from thumbtrio.core.settings import boolean, duration, integer, setting
 
 
 @attrs.frozen(kw_only=True)

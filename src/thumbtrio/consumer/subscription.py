@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 
 import attrs
 
-from thumbtrio.events import Delivery
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.events import Delivery
+from thumbtrio.core.filters import FilterGroup
 
 
 class Outcome(enum.Enum):

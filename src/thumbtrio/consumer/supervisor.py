@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from thumbtrio.errors import ServiceError
-from thumbtrio.tasks import ungrouped, until
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.runtime.tasks import ungrouped, until
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from thumbtrio.brokers import Publisher
-from thumbtrio.errors import ServiceError
-from thumbtrio.events import Event
-from thumbtrio.tasks import open_service_nursery
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.events import Event
+from thumbtrio.runtime.tasks import open_service_nursery
 
 log = logging.getLogger(__name__)
 

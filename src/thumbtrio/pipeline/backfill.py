@@ -11,19 +11,19 @@ from contextlib import aclosing, suppress
 import attrs
 import trio
 
-from thumbtrio.addresses import Resource, canonical, is_below
-from thumbtrio.associations.records import Association
 from thumbtrio.consumer import Outcome
 from thumbtrio.consumer.reconnect import backoff
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Delivery, storage_created, storage_deleted
+from thumbtrio.core.addresses import Resource, canonical, is_below
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Delivery, storage_created, storage_deleted
 from thumbtrio.pipeline.eligibility import Refusal
 from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.retirement import retire_stale
 from thumbtrio.pipeline.stores import generated_at, is_current
 from thumbtrio.pipeline.window import Window
-from thumbtrio.tasks import first_of
+from thumbtrio.records.values import Association
+from thumbtrio.runtime.tasks import first_of
 
 _LOOKS_AT_ONCE = 32
 _PUBLISH_ATTEMPTS = 5

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import attrs
 
-from thumbtrio.addresses import without_query
-from thumbtrio.associations.records import read_resource
-from thumbtrio.events import Event
+from thumbtrio.core.addresses import without_query
+from thumbtrio.core.events import Event
 from thumbtrio.pipeline.template import PathTemplate
+from thumbtrio.records.values import read_resource
 
 REFERENCE_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "gif", "bmp", "tiff", "tif", "webp", "ico"})
 ALL_EXTENSIONS = REFERENCE_EXTENSIONS | {"avif", "heic", "heif", "hif", "jfif", "jpe", "apng"}

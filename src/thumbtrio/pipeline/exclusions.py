@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Sequence
 
-from thumbtrio.addresses import unescape_path
+from thumbtrio.core.addresses import unescape_path
 
 # Hidden folders, macOS resource forks, and the preview and recycle folders of a Synology NAS.
 _CLUTTER = re.compile(r"/(?:\.[^/]*/|\._|(?:@|%40)eaDir/|%23recycle/)")

@@ -8,8 +8,8 @@ import trio
 
 from thumbtrio.brokers import MeteredBroker
 from thumbtrio.consumer.reconnect import backoff
-from thumbtrio.errors import ServiceError
-from thumbtrio.events import Event
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.events import Event
 from thumbtrio.pipeline.queues import Queues
 
 log = logging.getLogger(__name__)

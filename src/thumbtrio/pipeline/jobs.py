@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import attrs
 
-from thumbtrio.addresses import Resource, canonical, url_form
-from thumbtrio.associations.records import read_resource, resource_message
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import GENERATE, Event, text_field
-from thumbtrio.specification import Specification, whole_number
+from thumbtrio.core.addresses import Resource, canonical, url_form
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import GENERATE, Event, text_field
+from thumbtrio.core.specification import Specification, whole_number
+from thumbtrio.records.values import read_resource, resource_message
 
 SCHEMA_VERSION = 1
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import attrs
 
-from thumbtrio.addresses import Resource, canonical, is_below, url_form, without_query
-from thumbtrio.associations.records import Association
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.addresses import Resource, canonical, is_below, url_form, without_query
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.template import PathTemplate, address_md5
-from thumbtrio.specification import Specification
+from thumbtrio.records.values import Association
 
 
 @attrs.frozen
@@ -46,7 +46,7 @@ class Layout:
 
 
 @attrs.frozen
-class Territory:
+class WritePolicy:
     """What a worker may touch. On Omniverse it may know the prefixes, and no layout."""
 
     prefixes: Sequence[str]

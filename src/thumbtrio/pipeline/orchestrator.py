@@ -5,12 +5,12 @@ from collections.abc import Hashable, Sequence
 
 import attrs
 
-from thumbtrio.addresses import Resource
-from thumbtrio.associations.records import read_resource
 from thumbtrio.brokers import Publisher
 from thumbtrio.consumer import Outcome, Subscription
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import STORAGE_CREATED, STORAGE_DELETED, Delivery, Event, storage_created
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import STORAGE_CREATED, STORAGE_DELETED, Delivery, Event, storage_created
+from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.eligibility import Eligibility, is_folder
 from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.layout import Layout
@@ -18,7 +18,7 @@ from thumbtrio.pipeline.observer import UNOBSERVED, Observer, Report, Result
 from thumbtrio.pipeline.queues import Queues
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.pipeline.sweep import sweep_all, sweep_outdated
-from thumbtrio.specification import Specification
+from thumbtrio.records.values import read_resource
 
 log = logging.getLogger(__name__)
 

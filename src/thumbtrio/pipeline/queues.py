@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from thumbtrio.events import GENERATE, STORAGE_CREATED, STORAGE_DELETED
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.events import GENERATE, STORAGE_CREATED, STORAGE_DELETED
+from thumbtrio.core.filters import FilterGroup
 
 
 @attrs.frozen

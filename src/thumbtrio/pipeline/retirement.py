@@ -5,9 +5,9 @@ Find the entries before the Stat that gives `thumbnail`: a later one could be ne
 
 from collections.abc import Sequence
 
-from thumbtrio.addresses import Resource
-from thumbtrio.associations.records import Association
+from thumbtrio.core.addresses import Resource
 from thumbtrio.pipeline.stores import Stores
+from thumbtrio.records.values import Association
 
 
 def stale_entries(

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import attrs
 
-from thumbtrio.addresses import Resource
-from thumbtrio.associations import Associations, Ledger
-from thumbtrio.associations.records import Association, Failure
-from thumbtrio.errors import ServiceError
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.announcer import Announce
-from thumbtrio.specification import Specification
+from thumbtrio.records import Associations, Ledger
+from thumbtrio.records.values import Association, Failure
 from thumbtrio.storage import Storage
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from thumbtrio.addresses import Resource
-from thumbtrio.associations.records import Association
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.pipeline.layout import Layout
 from thumbtrio.pipeline.stores import Stores
+from thumbtrio.records.values import Association
 
 
 @attrs.frozen

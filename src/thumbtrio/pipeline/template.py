@@ -8,7 +8,7 @@ from typing import Self
 
 import attrs
 
-from thumbtrio.addresses import (
+from thumbtrio.core.addresses import (
     Resource,
     canonical,
     escape_path,
@@ -16,7 +16,7 @@ from thumbtrio.addresses import (
     url_form,
     without_query,
 )
-from thumbtrio.specification import Format, Specification
+from thumbtrio.core.specification import Format, Specification
 
 _VARIABLE = re.compile(r"\{([^{}]*)\}")
 _HAS_HOST = re.compile(r"[a-z][a-z0-9+.-]*://[^/?#]")

@@ -9,15 +9,15 @@ from contextlib import contextmanager
 
 import attrs
 
-from thumbtrio.addresses import Resource, canonical
-from thumbtrio.associations.records import Association, Failure
-from thumbtrio.budget import MemoryBudget
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.addresses import Resource, canonical
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.observer import Observer, Result, Stage
 from thumbtrio.pipeline.retirement import stale_entries
 from thumbtrio.pipeline.stores import Stores, generated_at, is_current
-from thumbtrio.renderer import Cause, Renderer, RenderError, Thumbnail
-from thumbtrio.specification import Specification
+from thumbtrio.records.values import Association, Failure
+from thumbtrio.rendering.protocol import Cause, Renderer, RenderError, Thumbnail
+from thumbtrio.runtime.budget import MemoryBudget
 
 MAX_LOOKS = 8
 
@@ -25,7 +25,7 @@ _RENDER_STAGES = {Cause.UNSUPPORTED: Stage.UNSUPPORTED_FORMAT, Cause.ENCODE: Sta
 
 
 @attrs.frozen
-class Trouble:
+class JobError:
     """`of_content` says that the source's bytes are the cause, so only new bytes can help."""
 
     stage: Stage
@@ -35,7 +35,7 @@ class Trouble:
     already_known: bool = False
 
     @classmethod
-    def from_error(cls, stage: Stage, error: ServiceError | RenderError) -> "Trouble":
+    def from_error(cls, stage: Stage, error: ServiceError | RenderError) -> "JobError":
         if isinstance(error, RenderError):
             stage = _RENDER_STAGES.get(error.cause, Stage.DECODE)
             return cls(stage, error.message, error.retryable, of_content=not error.retryable)
@@ -46,7 +46,7 @@ class Trouble:
 
 
 @attrs.define(eq=False)
-class Errand:
+class JobState:
     """One job's part in a visit. If it is not `wanted`, its destination should be empty."""
 
     destination: str
@@ -54,7 +54,7 @@ class Errand:
     wanted: bool
     owned: bool
     result: Result = Result.UNCHANGED
-    trouble: Trouble | None = None
+    trouble: JobError | None = None
     written: Association | None = None
     cleared: bool = False
     done_for: str | None = None  # The source identity ("" if gone) that has had our work.
@@ -65,7 +65,7 @@ class Errand:
 
 
 @attrs.frozen(kw_only=True)
-class Workshop:
+class WorkerContext:
     """What all the visits of one worker share."""
 
     stores: Stores
@@ -78,7 +78,7 @@ class Workshop:
 class Visit:
     """Errands may be added while it runs; they then share the read and the decode."""
 
-    def __init__(self, workshop: Workshop, address: str, errands: list[Errand]) -> None:
+    def __init__(self, workshop: WorkerContext, address: str, errands: list[JobState]) -> None:
         self._workshop = workshop
         self._stores = workshop.stores
         self._address = address
@@ -87,7 +87,7 @@ class Visit:
         self._failures: Sequence[Failure] = ()
         self._changed = False
 
-    async def run(self) -> list[Errand]:
+    async def run(self) -> list[JobState]:
         """Returns the errands that it finished: those that were there when the last look began."""
         for _ in range(MAX_LOOKS):
             covered, self._changed = self._open_errands(), False
@@ -97,12 +97,12 @@ class Visit:
                 break
         else:
             for errand in covered:
-                errand.trouble = Trouble(Stage.DOWNLOAD, "it keeps changing", retryable=True)
+                errand.trouble = JobError(Stage.DOWNLOAD, "it keeps changing", retryable=True)
         for errand in covered:
             errand.finished = True
         return covered
 
-    def _open_errands(self) -> list[Errand]:
+    def _open_errands(self) -> list[JobState]:
         return [errand for errand in self._errands if not errand.finished]
 
     async def _look_and_act(self) -> None:
@@ -127,7 +127,7 @@ class Visit:
         if source and to_render:
             await self._generate(source, to_render)
 
-    async def _needs_rendering(self, errand: Errand, source: Resource | None) -> bool:
+    async def _needs_rendering(self, errand: JobState, source: Resource | None) -> bool:
         """Does at once whatever needs no rendering."""
         if source is None or not errand.wanted:
             await self._forget_failure(errand)
@@ -144,13 +144,13 @@ class Visit:
                 raise ServiceError(Code.ALREADY_EXISTS, f"{errand.destination} is not our file")
         known = self._failure_of(errand)
         if known and (known.source, known.verdict_of) == (source, self._workshop.verdict_of):
-            errand.trouble = Trouble(Stage.DECODE, known.reason, False, True, already_known=True)
+            errand.trouble = JobError(Stage.DECODE, known.reason, False, True, already_known=True)
             errand.done_for = source.identity
             await self._clear(errand)
             return False
         return True
 
-    async def _generate(self, source: Resource, errands: list[Errand]) -> None:
+    async def _generate(self, source: Resource, errands: list[JobState]) -> None:
         self._changed = True
         for errand, rendered in zip(errands, await self._render(source, errands), strict=False):
             errand.done_for = source.identity
@@ -160,7 +160,9 @@ class Visit:
                 else:
                     await self._refuse(errand, source, rendered)
 
-    async def _render(self, source: Resource, errands: list[Errand]) -> list[Thumbnail | Trouble]:
+    async def _render(
+        self, source: Resource, errands: list[JobState]
+    ) -> list[Thumbnail | JobError]:
         """One result for each errand, or none at all if the version is gone already."""
         workshop, span = self._workshop, self._workshop.observer.span
         async with workshop.read_ahead.reserve(source.size):
@@ -169,16 +171,16 @@ class Visit:
                     limit = workshop.renderer.limits.source_bytes
                     data = await self._stores.sources.read(source, limit)
             except ServiceError as error:
-                trouble = Trouble.from_error(Stage.DOWNLOAD, error)
+                trouble = JobError.from_error(Stage.DOWNLOAD, error)
                 return [] if error.code is Code.NOT_FOUND else [trouble] * len(errands)
             with span("thumbnail.convert"):
                 results = await workshop.renderer.render(data, [e.specification for e in errands])
         return [
-            result if isinstance(result, Thumbnail) else Trouble.from_error(Stage.DECODE, result)
+            result if isinstance(result, Thumbnail) else JobError.from_error(Stage.DECODE, result)
             for result in results
         ]
 
-    async def _store(self, errand: Errand, source: Resource, thumbnail: Thumbnail) -> None:
+    async def _store(self, errand: JobState, source: Resource, thumbnail: Thumbnail) -> None:
         span, specification = self._workshop.observer.span, errand.specification
         with span("thumbnail.upload"):
             content_type = specification.format.content_type
@@ -192,7 +194,7 @@ class Visit:
             errand.written, errand.result = association, Result.GENERATED
             await self._forget_failure(errand)
 
-    async def _refuse(self, errand: Errand, source: Resource, trouble: Trouble) -> None:
+    async def _refuse(self, errand: JobState, source: Resource, trouble: JobError) -> None:
         errand.trouble = trouble
         if trouble.of_content:
             # The thumbnail of an earlier version would show a picture that is no longer there.
@@ -203,13 +205,13 @@ class Visit:
                     Failure(source, errand.specification, trouble.reason, verdict_of)
                 )
 
-    async def _check_thumbnail(self, errand: Errand) -> Resource | None:
+    async def _check_thumbnail(self, errand: JobState) -> Resource | None:
         """Stat the destination, and retire the entries for thumbnails that it no longer holds."""
         thumbnail = await self._stores.outputs.stat(errand.destination)
         await self._disassociate(stale_entries(self._entries_of(errand), thumbnail, errand.written))
         return thumbnail
 
-    async def _clear(self, errand: Errand) -> None:
+    async def _clear(self, errand: JobState) -> None:
         errand.cleared = True
         if errand.owned and await self._stores.outputs.stat(errand.destination):
             self._changed = True
@@ -225,23 +227,23 @@ class Visit:
             if retryable := [error for error in errors if error.retryable]:
                 raise retryable[0]
 
-    async def _forget_failure(self, errand: Errand) -> None:
+    async def _forget_failure(self, errand: JobState) -> None:
         if failure := self._failure_of(errand):
             self._changed = True
             await self._stores.forget([failure])
 
-    def _entries_of(self, errand: Errand) -> list[Association]:
+    def _entries_of(self, errand: JobState) -> list[Association]:
         return generated_at(self._entries, canonical(errand.destination))
 
-    def _failure_of(self, errand: Errand) -> Failure | None:
+    def _failure_of(self, errand: JobState) -> Failure | None:
         return next((f for f in self._failures if f.specification == errand.specification), None)
 
 
 @contextmanager
-def _attributing(errands: Sequence[Errand], stage: Stage) -> Iterator[None]:
+def _attributing(errands: Sequence[JobState], stage: Stage) -> Iterator[None]:
     """Make a ServiceError the trouble of these errands, and let the visit go on for the others."""
     try:
         yield
     except ServiceError as error:
         for errand in errands:
-            errand.trouble = Trouble.from_error(stage, error)
+            errand.trouble = JobError.from_error(stage, error)

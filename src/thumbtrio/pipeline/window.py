@@ -7,7 +7,7 @@ import trio
 import trio_util
 
 from thumbtrio.consumer.reconnect import backoff
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 
 _FIRST_POLL, _LONGEST_POLL = 0.25, 30.0
 

@@ -8,19 +8,19 @@ import attrs
 import trio
 
 from thumbtrio import __version__
-from thumbtrio.associations.records import Failure, read_resource
-from thumbtrio.budget import MemoryBudget
 from thumbtrio.consumer import Outcome, Subscription
-from thumbtrio.errors import ServiceError
-from thumbtrio.events import GENERATE, Delivery, Event, text_field
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.events import GENERATE, Delivery, Event, text_field
+from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.jobs import Job
-from thumbtrio.pipeline.layout import Territory
+from thumbtrio.pipeline.layout import WritePolicy
 from thumbtrio.pipeline.observer import UNOBSERVED, Observer, Report, Result, Stage
 from thumbtrio.pipeline.queues import Queues
 from thumbtrio.pipeline.stores import Stores
-from thumbtrio.pipeline.visit import Errand, Trouble, Visit, Workshop
-from thumbtrio.renderer import Limits, Renderer
-from thumbtrio.specification import Specification
+from thumbtrio.pipeline.visit import JobError, JobState, Visit, WorkerContext
+from thumbtrio.records.values import Failure, read_resource
+from thumbtrio.rendering.protocol import Limits, Renderer
+from thumbtrio.runtime.budget import MemoryBudget
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +31,11 @@ def verdict_of(limits: Limits) -> str:
 
 
 @attrs.define
-class _Turnstile:
+class _SourceLock:
     """The errands for one source. Whoever has the turn visits for all of them."""
 
     turn: trio.Lock = attrs.field(factory=trio.Lock)
-    errands: list[Errand] = attrs.field(factory=list)
+    errands: list[JobState] = attrs.field(factory=list)
 
 
 class Worker:
@@ -46,15 +46,15 @@ class Worker:
         *,
         stores: Stores,
         renderer: Renderer,
-        territory: Territory,
+        write_policy: WritePolicy,
         read_ahead: int = 8,
         observer: Observer = UNOBSERVED,
     ) -> None:
-        self._territory = territory
+        self._write_policy = write_policy
         self._observer = observer
-        self._turnstiles: dict[str, _Turnstile] = {}
+        self._turnstiles: dict[str, _SourceLock] = {}
         for_sources = renderer.limits.memory_bytes // 2
-        self._workshop = Workshop(
+        self._workshop = WorkerContext(
             stores=stores,
             renderer=renderer,
             verdict_of=verdict_of(renderer.limits),
@@ -83,10 +83,10 @@ class Worker:
             return Outcome.SKIPPED
         try:
             job = Job.from_message(event.message)
-            self._territory.check(job)
+            self._write_policy.check(job)
         except ServiceError as error:
             address = read_resource(event.message.get("source")).address
-            trouble = Trouble.from_error(Stage.VALIDATION, error)
+            trouble = JobError.from_error(Stage.VALIDATION, error)
             _log(address, trouble)
             self._observer.job_ended(_troubled(Report(address, Result.FAILED), trouble))
             return Outcome.RETRY if trouble.retryable else Outcome.SKIPPED
@@ -100,7 +100,7 @@ class Worker:
         except Exception as error:  # A bug of ours must show in `status` like any other failure.
             log.exception("Will retry %s after an internal error", address)
             for errand in errands:
-                errand.trouble = Trouble(Stage.DOWNLOAD, f"internal error: {error!r}", True)
+                errand.trouble = JobError(Stage.DOWNLOAD, f"internal error: {error!r}", True)
         seconds = trio.current_time() - began
         for job, errand in zip(jobs, errands, strict=True):
             report = Report(address, errand.result, seconds=seconds, destination=job.destination)
@@ -110,13 +110,13 @@ class Worker:
             self._observer.job_ended(report)
         return Outcome.of_all(_outcome(errand) for errand in errands)
 
-    def _errand(self, job: Job) -> Errand:
-        wanted = self._territory.wanted(job)
-        owned = bool(self._territory.layout) or self._territory.owns(job)
-        return Errand(job.destination, wanted or job.specification, wanted is not None, owned)
+    def _errand(self, job: Job) -> JobState:
+        wanted = self._write_policy.wanted(job)
+        owned = bool(self._write_policy.layout) or self._write_policy.owns(job)
+        return JobState(job.destination, wanted or job.specification, wanted is not None, owned)
 
-    async def _visit(self, address: str, errands: list[Errand]) -> None:
-        turnstile = self._turnstiles.setdefault(address, _Turnstile())
+    async def _visit(self, address: str, errands: list[JobState]) -> None:
+        turnstile = self._turnstiles.setdefault(address, _SourceLock())
         turnstile.errands += errands
         try:
             async with turnstile.turn:
@@ -130,7 +130,7 @@ class Worker:
             if not turnstile.errands:
                 del self._turnstiles[address]
 
-    async def _record_mishap(self, job: Job, wanted: Specification, trouble: Trouble) -> None:
+    async def _record_mishap(self, job: Job, wanted: Specification, trouble: JobError) -> None:
         """For `status`. The ledger may be the very thing that failed, and the log has it too."""
         ledger = self._workshop.stores.ledger
         if ledger and not trouble.of_content:
@@ -138,18 +138,18 @@ class Worker:
                 await ledger.add_failure(Failure(job.source, wanted, trouble.reason))
 
 
-def _outcome(errand: Errand) -> Outcome:
+def _outcome(errand: JobState) -> Outcome:
     if errand.trouble:
         return Outcome.RETRY if errand.trouble.retryable else Outcome.SKIPPED
     return Outcome.SKIPPED if errand.result is Result.UNCHANGED else Outcome.DONE
 
 
-def _troubled(report: Report, trouble: Trouble) -> Report:
+def _troubled(report: Report, trouble: JobError) -> Report:
     result = Result.WILL_RETRY if trouble.retryable else Result.FAILED
     return attrs.evolve(report, result=result, stage=trouble.stage, reason=trouble.reason)
 
 
-def _log(address: str, trouble: Trouble) -> None:
+def _log(address: str, trouble: JobError) -> None:
     fields = {"source": address, "stage": trouble.stage.value}
     if trouble.retryable:
         log.warning("Will retry %s: %s", address, trouble.reason, extra=fields)

@@ -1,5 +1,15 @@
-"""Rendering in processes that can be killed and replaced. The parent imports no image library."""
+"""From a source's bytes to its thumbnails.
 
-from thumbtrio.rendering.pool import open_render_pool
+protocol    what the pipeline needs: limits, results and errors
+pool        processes that can be killed and replaced; the parent imports no image library
+imaging     decoders, geometry, colour and encoders; no Trio
+"""
 
-__all__ = ["open_render_pool"]
+from typing import TYPE_CHECKING
+
+from thumbtrio.core.exports import lazily
+
+if TYPE_CHECKING:
+    from thumbtrio.rendering.pool import open_render_pool as open_render_pool
+else:  # Loaded on first use, so that a render process imports no Trio.
+    __all__, __getattr__, __dir__ = lazily(globals(), {"pool": ("open_render_pool",)})

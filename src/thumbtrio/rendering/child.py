@@ -20,9 +20,9 @@ def main() -> None:
     gc.disable()  # Imports make no garbage worth the time to look for it.
     from PIL import Image
 
-    from thumbtrio.imaging import Conversion
-    from thumbtrio.renderer import RenderError
-    from thumbtrio.specification import MAX_SIDE
+    from thumbtrio.core.specification import MAX_SIDE
+    from thumbtrio.rendering.imaging import Conversion
+    from thumbtrio.rendering.protocol import RenderError
 
     gc.freeze()
     gc.enable()

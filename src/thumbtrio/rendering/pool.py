@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from thumbtrio.budget import MemoryBudget
-from thumbtrio.renderer import Cause, Limits, Renderer, RenderError, Thumbnail
+from thumbtrio.core.specification import Specification
 from thumbtrio.rendering.process import RenderProcess
-from thumbtrio.specification import Specification
+from thumbtrio.rendering.protocol import Cause, Limits, Renderer, RenderError, Thumbnail
+from thumbtrio.runtime.budget import MemoryBudget
 
 
 @asynccontextmanager

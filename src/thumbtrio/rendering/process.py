@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 
 import trio
 
-from thumbtrio.renderer import Cause, Limits, RenderError, Thumbnail
-from thumbtrio.specification import Specification
+from thumbtrio.core.specification import Specification
+from thumbtrio.rendering.protocol import Cause, Limits, RenderError, Thumbnail
 
 # -P keeps the script's folder, like the current one, out of the import path.
 _COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("child.py")))

@@ -10,14 +10,14 @@ import attrs
 import trio
 from grpclib.metadata import encode_timeout
 
-from thumbtrio.credentials import ANONYMOUS, Credentials, with_one_refresh
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.auth.credentials import ANONYMOUS, Credentials, with_one_refresh
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.connection import Connection
 from thumbtrio.rpc.endpoints import ChannelSettings, Endpoint, Keepalive
 from thumbtrio.rpc.link import ClientLink, NotBegun
 from thumbtrio.rpc.messages import Method, Request, Response
 from thumbtrio.rpc.stream import Stream, frame
+from thumbtrio.runtime.bridge import Bridge
 
 T = TypeVar("T")
 TraceHeaders = Callable[[], Mapping[str, str]]

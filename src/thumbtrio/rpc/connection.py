@@ -15,9 +15,9 @@ from h2.errors import ErrorCodes
 from h2.events import ConnectionTerminated, StreamReset
 from h2.settings import SettingCodes, Settings
 
-from thumbtrio.rpc.bridge import Bridge
 from thumbtrio.rpc.endpoints import Keepalive
 from thumbtrio.rpc.link import ClientLink, Headers, Listener, NotBegun, ServerLink
+from thumbtrio.runtime.bridge import Bridge
 
 # A client's holds most photographs whole. A server's bounds what each caller can make it keep.
 _CLIENT_WINDOW, _SERVER_WINDOW = 2**22, 2**20

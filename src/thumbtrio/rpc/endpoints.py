@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from thumbtrio.settings import duration, setting
+from thumbtrio.core.settings import duration, setting
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 

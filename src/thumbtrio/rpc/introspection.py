@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import trio
 
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.generated.google_proto_descriptor_pool import (
     default_google_proto_descriptor_pool as pool,
 )

@@ -15,7 +15,7 @@ from grpclib.metadata import decode_grpc_message, encode_grpc_message
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error, NoAvailableStreamIDError
 
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 
 if TYPE_CHECKING:
     from thumbtrio.rpc.connection import Connection

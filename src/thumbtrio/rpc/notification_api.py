@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from thumbtrio.brokers import DeadLetter, DeathReason
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup, FilterType, ResourceFilter
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter
 from thumbtrio.rpc.generated.nvidia.omniverse.notifications.consumer import v1beta as consumer
 from thumbtrio.rpc.generated.nvidia.omniverse.notifications.publisher import v1beta as publisher
 from thumbtrio.rpc.messages import Method, fast, read_struct, typed, write_struct

@@ -10,11 +10,11 @@ from typing import Any
 import attrs
 import trio
 
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.link import Link
 from thumbtrio.rpc.messages import Method, Request, Response
 from thumbtrio.rpc.stream import Stream
+from thumbtrio.runtime.bridge import Bridge
 
 MAX_REQUEST_BYTES = 4 * 2**20
 _LAST_WORDS_SECONDS = 1

@@ -14,8 +14,7 @@ import attrs
 import trio
 from grpclib.metadata import decode_timeout
 
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.connection import Connection
 from thumbtrio.rpc.endpoints import Keepalive
 from thumbtrio.rpc.introspection import Listing, introspection_routes
@@ -23,7 +22,8 @@ from thumbtrio.rpc.link import Headers, ServerLink
 from thumbtrio.rpc.messages import Method
 from thumbtrio.rpc.routes import Route, ServerStream
 from thumbtrio.rpc.stream import frame
-from thumbtrio.tasks import open_service_nursery, ungrouped
+from thumbtrio.runtime.bridge import Bridge
+from thumbtrio.runtime.tasks import open_service_nursery, ungrouped
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import Any, Generic, Self, TypeVar
 import trio
 from google.protobuf.message import DecodeError
 
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.link import Link
+from thumbtrio.runtime.bridge import Bridge
 
 Received = TypeVar("Received")
 Sent = TypeVar("Sent")

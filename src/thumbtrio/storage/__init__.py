@@ -5,8 +5,9 @@ from typing import Protocol
 
 import attrs
 
-from thumbtrio.addresses import Resource
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.access import Access
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import Code, ServiceError
 
 
 @attrs.frozen
@@ -17,15 +18,50 @@ class Page:
     unreadable: Mapping[str, str] = attrs.field(factory=dict)  # address: reason
 
 
+@attrs.frozen
+class WriteOptions:
+    """A storage heeds those that it can. `mode` overrides `access`, which is the source's."""
+
+    access: Access | None = None
+    mode: int | None = None
+    cache_control: str | None = None
+
+
+PLAIN = WriteOptions()
+
+
+class Unmounted(ServiceError):
+    """The folder at `address` is not the one that was scanned: its disk seems to have gone."""
+
+    def __init__(self, address: str, message: str) -> None:
+        super().__init__(Code.FAILED_PRECONDITION, message)
+        self.address = address
+
+
 class Storage(Protocol):
+    """An adapter inherits the two methods that have a body, unless it has more to do."""
+
     async def stat(self, address: str) -> Resource | None:
         """The current version, under the address as given. None only if it is surely absent."""
 
     async def read(self, version: Resource, max_bytes: int) -> bytes:
         """That version's bytes: NOT_FOUND if it is gone or replaced, OUT_OF_RANGE if too long."""
 
-    async def write(self, address: str, data: bytes, content_type: str) -> Resource:
+    async def write(
+        self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN
+    ) -> Resource:
         """Replace the object atomically, and return the version written."""
+
+    async def amend(self, version: Resource, content_type: str, options: WriteOptions) -> Resource:
+        """Give an object these options and keep its bytes. Returns the version that it then has."""
+        return version
+
+    async def confirm_absent(self, address: str, folders: str) -> None:
+        """Raises Unmounted unless a file that `stat` cannot find was really deleted.
+
+        `folders` is from the file's `Origin` when it was last seen, or blank if that is unknown.
+        """
+        return
 
     async def delete(self, address: str) -> None:
         """Deleting what is absent succeeds."""

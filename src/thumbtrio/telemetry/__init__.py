@@ -10,8 +10,8 @@ import attrs
 import trio
 
 from thumbtrio.consumer import Consumer
+from thumbtrio.core.settings import integer, setting
 from thumbtrio.pipeline.observer import UNOBSERVED, Observer
-from thumbtrio.settings import integer, setting
 
 EVERY_INTERFACE = "0.0.0.0"
 

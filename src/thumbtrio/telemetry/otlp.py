@@ -19,10 +19,10 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from prometheus_client import Metric
 
 from thumbtrio import __version__
-from thumbtrio.errors import ServiceError
+from thumbtrio.core.errors import ServiceError
 from thumbtrio.rpc.channel import Channel, Channels
 from thumbtrio.rpc.messages import Method
-from thumbtrio.tasks import open_service_nursery
+from thumbtrio.runtime.tasks import open_service_nursery
 from thumbtrio.telemetry.settings import TelemetrySettings
 from thumbtrio.telemetry.traces import Telemetry
 

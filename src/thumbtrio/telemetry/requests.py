@@ -11,7 +11,7 @@ from prometheus_client import Counter, Histogram
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.routes import Route, ServerStream
 from thumbtrio.telemetry.traces import Telemetry
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import attrs
 
+from thumbtrio.core.settings import boolean, duration, setting
 from thumbtrio.rpc.endpoints import Endpoint, endpoint
-from thumbtrio.settings import boolean, duration, setting
 from thumbtrio.telemetry.logs import log_levels
 
 

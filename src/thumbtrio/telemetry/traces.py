@@ -7,8 +7,8 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from thumbtrio.addresses import without_query
-from thumbtrio.events import text_field
+from thumbtrio.core.addresses import without_query
+from thumbtrio.core.events import text_field
 from thumbtrio.pipeline.observer import Report
 from thumbtrio.telemetry.metrics import Metrics
 

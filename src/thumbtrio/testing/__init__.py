@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from thumbtrio.exports import lazily
+from thumbtrio.core.exports import lazily
 
 if TYPE_CHECKING:
     from thumbtrio.testing.brokers import RealBroker as RealBroker

@@ -12,7 +12,7 @@ import trio.testing
 from thumbtrio.brokers import MeteredBroker
 from thumbtrio.brokers.policy import DEFAULT_POLICY, QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker
-from thumbtrio.tasks import ungrouped
+from thumbtrio.runtime.tasks import ungrouped
 from thumbtrio.testing.faults import Faults
 
 # On virtual time, short of the day after which a message that nobody handles would expire.
@@ -43,7 +43,7 @@ async def open_real_broker(
     """
     # Slow to import, and a test on fakes has no use for them.
     from thumbtrio.api.notification import serve_broker
-    from thumbtrio.rpc.bridge import open_bridge
+    from thumbtrio.runtime.bridge import open_bridge
 
     if _on_virtual_time():
         raise RuntimeError("a real broker needs real time: a virtual clock would fire its timeouts")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import attrs
 import trio
 
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 
 T = TypeVar("T")
 

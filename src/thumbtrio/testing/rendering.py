@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import trio
 
-from thumbtrio.associations.records import recipe
-from thumbtrio.renderer import Cause, Limits, RenderError, Thumbnail
-from thumbtrio.specification import Specification
+from thumbtrio.core.specification import Specification
+from thumbtrio.records.values import recipe
+from thumbtrio.rendering.protocol import Cause, Limits, RenderError, Thumbnail
 
 
 class FakeRenderer:

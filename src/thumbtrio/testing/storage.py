@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, Callable
 import attrs
 import trio
 
-from thumbtrio.addresses import Resource, canonical
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.storage import Page, too_large
+from thumbtrio.core.addresses import Resource, canonical
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.storage import PLAIN, Page, Storage, WriteOptions, too_large
 
 
 @attrs.frozen
@@ -19,7 +19,7 @@ class StoredObject:
     content_type: str
 
 
-class MemoryStorage:
+class MemoryStorage(Storage):
     """With `content_identities`, equal bytes get equal identities, as ETags do on S3."""
 
     def __init__(self, *, content_identities: bool = False) -> None:
@@ -50,7 +50,9 @@ class MemoryStorage:
             raise too_large(max_bytes)
         return stored.data
 
-    async def write(self, address: str, data: bytes, content_type: str) -> Resource:
+    async def write(
+        self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN
+    ) -> Resource:
         await trio.lowlevel.checkpoint()
         return self.put(address, data, content_type)
 

@@ -17,8 +17,8 @@ from thumbtrio.api.notification.rest import RestFace
 from thumbtrio.api.notification.service import Service
 from thumbtrio.api.notification.settings import ServerSettings as ServerSettings
 from thumbtrio.brokers import Broker
-from thumbtrio.rpc.bridge import Bridge
 from thumbtrio.rpc.server import open_server
+from thumbtrio.runtime.bridge import Bridge
 
 FREE_PORTS = ServerSettings(grpc=ListenAddress("127.0.0.1", 0), http=ListenAddress("127.0.0.1", 0))
 

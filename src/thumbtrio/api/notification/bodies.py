@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from thumbtrio import events, filters
 from thumbtrio.api.notification import rules
+from thumbtrio.core import events, filters
 from thumbtrio.rpc.notification_api import MAX_BATCH_EVENTS
 
 M = TypeVar("M", bound=BaseModel)

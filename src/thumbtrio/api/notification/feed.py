@@ -10,9 +10,9 @@ import trio
 from prometheus_client import Counter
 
 from thumbtrio.api.notification.permissions import require_to_receive
-from thumbtrio.api.tokens import Principal
+from thumbtrio.auth.tokens import Principal
 from thumbtrio.brokers import DeliveryStream
-from thumbtrio.events import Delivery
+from thumbtrio.core.events import Delivery
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import trio
 from thumbtrio.api.notification import rules
 from thumbtrio.api.notification.service import Service
 from thumbtrio.brokers import Action, ActionOutcome, DeadLetterStream
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Delivery, Event
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Delivery, Event
+from thumbtrio.core.filters import FilterGroup
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.introspection import Listing
 from thumbtrio.rpc.messages import fast, runtime
@@ -24,7 +24,7 @@ from thumbtrio.rpc.routes import (
     server_streaming,
     unary,
 )
-from thumbtrio.tasks import gather
+from thumbtrio.runtime.tasks import gather
 
 T = TypeVar("T")
 

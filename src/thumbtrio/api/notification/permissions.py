@@ -1,10 +1,10 @@
 """What a caller's token must list to do each thing."""
 
 from thumbtrio.api.notification.rules import FOLDER_CREATED, FOLDER_DELETED
-from thumbtrio.api.tokens import Principal
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import STORAGE_CREATED, STORAGE_DELETED
-from thumbtrio.filters import type_key
+from thumbtrio.auth.tokens import Principal
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import STORAGE_CREATED, STORAGE_DELETED
+from thumbtrio.core.filters import type_key
 
 PUBLISH = "event-aggregation-service:publish-event"
 CREATE_QUEUES = "event-consumer-service:create-durable-queues"

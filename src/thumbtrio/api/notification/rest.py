@@ -20,8 +20,8 @@ from thumbtrio.api.http import HTTP_STATUS
 from thumbtrio.api.notification import bodies, openapi, rules
 from thumbtrio.api.notification.service import Service
 from thumbtrio.api.notification.sse import EventStream
-from thumbtrio.api.tokens import Principal
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.auth.tokens import Principal
+from thumbtrio.core.errors import Code, ServiceError
 
 M = TypeVar("M", bound=BaseModel)
 Stream = Callable[[Request, Principal, EventStream], Awaitable[None]]

@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import STORAGE_CREATED, STORAGE_DELETED, Event
-from thumbtrio.filters import FilterGroup, FilterType, ResourceFilter, segments, type_key
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import STORAGE_CREATED, STORAGE_DELETED, Event
+from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter, segments, type_key
 from thumbtrio.rpc.messages import MAX_JSON_DEPTH
 from thumbtrio.rpc.notification_api import MAX_BATCH_EVENTS
 

@@ -12,12 +12,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from thumbtrio.api.notification import permissions, rules
 from thumbtrio.api.notification.feed import Feed
 from thumbtrio.api.notification.settings import ServerSettings
-from thumbtrio.api.tokens import Principal, bearer_token
+from thumbtrio.auth.tokens import Principal, bearer_token
 from thumbtrio.brokers import Broker, DeadLetterStream, EnsuredQueue
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup
-from thumbtrio.tasks import first_of
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup
+from thumbtrio.runtime.tasks import first_of
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import attrs
 
 from thumbtrio.api.listening import ListenAddress, TlsSettings, is_loopback, listen_address
-from thumbtrio.api.tokens import TokenSettings
-from thumbtrio.errors import UsageError
-from thumbtrio.settings import boolean, comma_list, duration, integer, setting
+from thumbtrio.auth.tokens import TokenSettings
+from thumbtrio.core.errors import UsageError
+from thumbtrio.core.settings import boolean, comma_list, duration, integer, setting
 
 
 @attrs.frozen(kw_only=True)

@@ -8,8 +8,8 @@ from starlette.types import Receive, Send
 
 from thumbtrio.api.http import HTTP_STATUS
 from thumbtrio.api.notification.feed import Feed
-from thumbtrio.errors import ServiceError
-from thumbtrio.events import Delivery, utc_now
+from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.events import Delivery, utc_now
 
 _PING_SECONDS = 10
 _HEADERS = [

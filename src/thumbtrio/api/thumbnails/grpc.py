@@ -17,15 +17,15 @@ from thumbtrio.api.thumbnails.requests import (
     invalid,
 )
 from thumbtrio.api.thumbnails.service import Thumbnails, entry_message
-from thumbtrio.associations.records import GENERATED, MANUAL, resource_message
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.stores import Stores
+from thumbtrio.records.values import GENERATED, MANUAL, resource_message
 from thumbtrio.rpc import thumbnail_api as api
 from thumbtrio.rpc.introspection import Listing
 from thumbtrio.rpc.messages import Method, runtime, write_struct
 from thumbtrio.rpc.routes import Metadata, Route, ServerStream
 from thumbtrio.rpc.thumbnail_api import thumbnail as wire
-from thumbtrio.specification import Specification
 
 LISTING = Listing("thumbnail", api.CREATE.service, "v1alpha", "/v1alpha/")
 

@@ -16,9 +16,9 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from thumbtrio.addresses import Resource
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.specification import MAX_SIDE, Crop, Format, Transform
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.specification import MAX_SIDE, Crop, Format, Transform
 
 MAX_TEXT = 2048
 MAX_ITEMS = 1000

@@ -26,10 +26,10 @@ from thumbtrio.api.thumbnails.requests import (
     invalid,
 )
 from thumbtrio.api.thumbnails.service import Thumbnails, entry_message
-from thumbtrio.associations.records import Association, resource_message
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.stores import Stores
+from thumbtrio.records.values import Association, resource_message
 
 log = logging.getLogger(__name__)
 

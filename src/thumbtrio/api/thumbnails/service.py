@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
-from thumbtrio.addresses import Resource, canonical, is_below, url_form
 from thumbtrio.api.thumbnails.requests import (
     MAX_ITEMS,
     AssociateRequest,
@@ -23,15 +22,16 @@ from thumbtrio.api.thumbnails.requests import (
     WantedImage,
     invalid,
 )
-from thumbtrio.api.tokens import Verifier, bearer_token, missing_token
-from thumbtrio.associations.records import GENERATED, Association, TargetType
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import text_field
+from thumbtrio.auth.tokens import Verifier, bearer_token, missing_token
+from thumbtrio.core.addresses import Resource, canonical, is_below, url_form
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import text_field
+from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.retirement import retire_stale
 from thumbtrio.pipeline.stores import Stores, generated_at
-from thumbtrio.specification import Specification
+from thumbtrio.records.values import GENERATED, Association, TargetType
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from thumbtrio.brokers import DeadLetterStream, DeliveryStream, EnsuredQueue
 from thumbtrio.brokers.notification.publishing import BatchingPublisher, open_publisher
 from thumbtrio.brokers.notification.streams import open_dead_letters, open_deliveries
 from thumbtrio.brokers.notification.updates import write_update
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup
+from thumbtrio.core.settings import setting
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.channel import Channel, Channels
 from thumbtrio.rpc.endpoints import Endpoint, endpoint
-from thumbtrio.settings import setting
 
 _CONSUMER_VARIABLE = "NOTIFICATIONS_EVENT_CONSUMER_ENDPOINT"
 _PUBLISHER_VARIABLE = "NOTIFICATIONS_EVENT_AGGREGATION_ENDPOINT"

@@ -8,12 +8,12 @@ from typing import Any
 
 import attrs
 
-from thumbtrio.batching import Batcher, open_batcher
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Event
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Event
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.channel import Channel
 from thumbtrio.rpc.messages import runtime
+from thumbtrio.runtime.batching import Batcher, open_batcher
 
 Results = list[ServiceError | None]
 

@@ -1,6 +1,6 @@
 """Tells `thumbtrio broker` from NVIDIA's service, which speaks the same API."""
 
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.channel import Channel
 from thumbtrio.rpc.generated.nvidia.omniverse.discovery.capabilities import v2alpha as discovery
 from thumbtrio.rpc.messages import Method, fast

@@ -11,14 +11,14 @@ import betterproto2
 import trio
 from google.protobuf.message import DecodeError
 
-from thumbtrio.batching import Batcher, open_batcher
 from thumbtrio.brokers import Action, ActionOutcome, DeadLetter
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Delivery, Event
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Delivery, Event
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.channel import Channel, ClientStream
 from thumbtrio.rpc.messages import Method, runtime
-from thumbtrio.tasks import open_service_nursery
+from thumbtrio.runtime.batching import Batcher, open_batcher
+from thumbtrio.runtime.tasks import open_service_nursery
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ import trio
 
 from thumbtrio.brokers.notification.streams import next_response, readable_events, salvaging
 from thumbtrio.brokers.notification.updates import write_update
-from thumbtrio.events import Event
-from thumbtrio.filters import FilterGroup, type_key
+from thumbtrio.core.events import Event
+from thumbtrio.core.filters import FilterGroup, type_key
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.channel import Channel, ClientStream
 

@@ -6,7 +6,7 @@ A filter that is in one of each ends up unbound.
 
 from collections.abc import Iterable
 
-from thumbtrio.filters import FilterGroup, bindings
+from thumbtrio.core.filters import FilterGroup, bindings
 from thumbtrio.rpc import notification_api as api
 
 WireGroups = list[api.consumer.FilterGroup]

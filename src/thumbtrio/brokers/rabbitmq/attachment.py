@@ -11,7 +11,7 @@ from aiormq.abc import DeliveredMessage
 
 from thumbtrio.brokers.rabbitmq.connection import Channel, Connection
 from thumbtrio.brokers.rabbitmq.sender import check_format
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 
 
 class Message(NamedTuple):

@@ -13,10 +13,10 @@ from thumbtrio.brokers.rabbitmq.connection import Channel, Connection, open_conn
 from thumbtrio.brokers.rabbitmq.dead_letters import Browse
 from thumbtrio.brokers.rabbitmq.sender import Parcel, Sender
 from thumbtrio.brokers.rabbitmq.topology import Topology, binding_key, routing_keys
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Delivery, Event, utc_now
-from thumbtrio.filters import Binding, FilterGroup, bindings
-from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Delivery, Event, utc_now
+from thumbtrio.core.filters import Binding, FilterGroup, bindings
+from thumbtrio.runtime.bridge import Bridge
 
 
 class _Stream:

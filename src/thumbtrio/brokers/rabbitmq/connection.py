@@ -13,8 +13,8 @@ from aiormq import exceptions
 from aiormq.abc import AbstractChannel as Channel
 from yarl import URL
 
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.bridge import Bridge
 
 __all__ = ["Channel", "Connection", "open_connection"]
 

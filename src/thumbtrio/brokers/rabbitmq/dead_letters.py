@@ -11,8 +11,8 @@ from thumbtrio.brokers.rabbitmq.attachment import Attachment
 from thumbtrio.brokers.rabbitmq.connection import Connection
 from thumbtrio.brokers.rabbitmq.sender import persistent
 from thumbtrio.brokers.rabbitmq.topology import Topology
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import utc_now
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import utc_now
 
 _REASONS = {
     "delivery_limit": DeathReason.DELIVERY_LIMIT,

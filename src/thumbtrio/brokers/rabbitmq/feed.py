@@ -6,8 +6,8 @@ from yarl import URL
 
 from thumbtrio.brokers.rabbitmq.attachment import attach
 from thumbtrio.brokers.rabbitmq.connection import open_connection
-from thumbtrio.rpc.bridge import Bridge
-from thumbtrio.tasks import gather
+from thumbtrio.runtime.bridge import Bridge
+from thumbtrio.runtime.tasks import gather
 
 _AT_ONCE = 32
 

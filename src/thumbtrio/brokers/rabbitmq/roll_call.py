@@ -19,8 +19,8 @@ from aiormq.abc import DeliveredMessage
 from thumbtrio.brokers.rabbitmq.attachment import Attachment
 from thumbtrio.brokers.rabbitmq.connection import Channel, Connection
 from thumbtrio.brokers.rabbitmq.topology import Topology
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.tasks import ungrouped
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.tasks import ungrouped
 
 _CALL_INTERVAL = 0.05
 _CALLS_ENDED = 0.5

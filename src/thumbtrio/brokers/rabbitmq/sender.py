@@ -8,7 +8,7 @@ from aiormq import spec
 from aiormq.abc import DeliveredMessage, FieldTable
 
 from thumbtrio.brokers.rabbitmq.connection import Channel, Connection
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 
 _FORMAT_NAME = "thumbtrio.v"
 _FORMAT = _FORMAT_NAME + "1"

@@ -17,8 +17,8 @@ from xxhash import xxh3_128_hexdigest
 
 from thumbtrio.brokers.amqp import namespace_name
 from thumbtrio.brokers.policy import QueuePolicy
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.filters import Binding, fitting
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.filters import Binding, fitting
 
 
 @attrs.frozen

@@ -23,11 +23,11 @@ import trio
 from thumbtrio.brokers import MeteredBroker
 from thumbtrio.brokers.policy import DEFAULT_POLICY, QueuePolicy
 from thumbtrio.brokers.sqlite.broker import SqliteBroker
-from thumbtrio.brokers.sqlite.rounds import open_rounds
+from thumbtrio.brokers.sqlite.dispatcher import open_dispatcher
 from thumbtrio.brokers.sqlite.schema import OWNER, SCHEMA
 from thumbtrio.brokers.sqlite.store import Store
-from thumbtrio.database import open_database
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.database import open_database
 
 # How often a process looks for what other processes have done to the file.
 _OWNER_GLANCE = 1.0
@@ -68,7 +68,7 @@ async def _open(
 ) -> AsyncIterator[MeteredBroker]:
     async with (
         open_database(path, SCHEMA, sync_to_disk=sync_to_disk) as database,
-        open_rounds(database, store, glance) as rounds,
+        open_dispatcher(database, store, glance) as rounds,
     ):
         if store.process == OWNER:
             await rounds.run(store.take_over)

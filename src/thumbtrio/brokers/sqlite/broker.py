@@ -10,16 +10,16 @@ import trio
 
 from thumbtrio.brokers import Action, ActionOutcome, DeadLetter, DeathReason, EnsuredQueue
 from thumbtrio.brokers.bodies import decode, encode, grouped
-from thumbtrio.brokers.sqlite.hand import Hand
-from thumbtrio.brokers.sqlite.rounds import Rounds
+from thumbtrio.brokers.sqlite.dispatcher import Dispatcher
+from thumbtrio.brokers.sqlite.in_flight import InFlight
 from thumbtrio.brokers.sqlite.store import Store
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Delivery, Event, utc_now
-from thumbtrio.filters import FilterGroup, bindings
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Delivery, Event, utc_now
+from thumbtrio.core.filters import FilterGroup, bindings
 
 
 class _Deliveries:
-    def __init__(self, hand: Hand, rounds: Rounds) -> None:
+    def __init__(self, hand: InFlight, rounds: Dispatcher) -> None:
         self._hand = hand
         self._rounds = rounds
         self._tags = itertools.count(1)
@@ -47,7 +47,7 @@ class _Deliveries:
 class _DeadLetters:
     """A letter that was left is not shown again here, but its tag can still be acted on."""
 
-    def __init__(self, hand: Hand, rounds: Rounds, store: Store) -> None:
+    def __init__(self, hand: InFlight, rounds: Dispatcher, store: Store) -> None:
         self._hand = hand
         self._rounds = rounds
         self._store = store
@@ -71,7 +71,7 @@ class _DeadLetters:
 
 
 class SqliteBroker:
-    def __init__(self, store: Store, rounds: Rounds) -> None:
+    def __init__(self, store: Store, rounds: Dispatcher) -> None:
         self._store = store
         self._rounds = rounds
 

@@ -6,8 +6,8 @@ from typing import Self
 
 import attrs
 
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.filters import Binding, Router
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.filters import Binding, Router
 
 
 @attrs.define

@@ -1,6 +1,6 @@
 """The tables of a broker's file."""
 
-from thumbtrio.database import Schema
+from thumbtrio.runtime.database import Schema
 
 DEAD = 0  # The queue of dead letters.
 OWNER = 0  # The process that holds the file's lock. Any other is a guest.

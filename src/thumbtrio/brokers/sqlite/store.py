@@ -17,8 +17,8 @@ from thumbtrio.brokers import Action, ActionOutcome, DeathReason
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite.catalog import Catalog, Queue, bindings_text
 from thumbtrio.brokers.sqlite.schema import DEAD, OWNER
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.filters import Binding
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.filters import Binding
 
 GUEST_LEASE = 30.0  # Seconds without a sign of life, after which a guest's consumers are detached.
 

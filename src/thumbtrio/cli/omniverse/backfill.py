@@ -8,21 +8,21 @@ from collections.abc import Sequence
 import click
 import trio
 
-from thumbtrio.addresses import is_below
-from thumbtrio.cli.mirror.places import Place
-from thumbtrio.cli.mirror.summary import Summary
-from thumbtrio.cli.omniverse.peers import Peers, open_peers
-from thumbtrio.cli.omniverse.settings import BackfillSettings
 from thumbtrio.cli.options import with_settings
 from thumbtrio.cli.process import run_until_signalled
-from thumbtrio.errors import Code, ServiceError, UsageError
-from thumbtrio.logs import log_to_terminal
+from thumbtrio.core.addresses import is_below
+from thumbtrio.core.errors import Code, ServiceError, UsageError
+from thumbtrio.core.logs import log_to_terminal
+from thumbtrio.mirror.places import Place
+from thumbtrio.mirror.summary import Summary
+from thumbtrio.omniverse.peers import Peers, open_peers
+from thumbtrio.omniverse.settings import BackfillSettings
 from thumbtrio.pipeline.announcer import open_announcer
 from thumbtrio.pipeline.backfill import Backfill
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.queues import Queues
 from thumbtrio.pipeline.window import Window
-from thumbtrio.tasks import open_service_nursery, until
+from thumbtrio.runtime.tasks import open_service_nursery, until
 
 log = logging.getLogger(__name__)
 

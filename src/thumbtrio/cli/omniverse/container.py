@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from thumbtrio import cli
-from thumbtrio.cli.omniverse import ORCHESTRATOR, WORKER
 from thumbtrio.cli.omniverse.environment import load_env_file
-from thumbtrio.cli.omniverse.probe import PROBE_FLAG, RestPort, WorkerPort, is_ready
+from thumbtrio.cli.omniverse.probe import PROBE_FLAG, is_ready
 from thumbtrio.cli.process import reporting_errors
-from thumbtrio.errors import UsageError
-from thumbtrio.settings import load
+from thumbtrio.core.errors import UsageError
+from thumbtrio.core.settings import load
+from thumbtrio.omniverse import ORCHESTRATOR, WORKER
+from thumbtrio.omniverse.ports import RestPort, WorkerPort
 
 # The reference's chart starts its two programs by path, so the image has links by those names.
 _BY_PROGRAM = {"server": "serve", "task-worker": "worker"}

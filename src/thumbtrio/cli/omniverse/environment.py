@@ -7,7 +7,7 @@ from typing import Any
 import dotenv
 from dotenv.parser import parse_stream
 
-from thumbtrio.errors import UsageError
+from thumbtrio.core.errors import UsageError
 
 
 def load_env_file() -> None:

@@ -12,18 +12,18 @@ from thumbtrio.api.http import open_http_server
 from thumbtrio.api.thumbnails.grpc import LISTING, grpc_routes
 from thumbtrio.api.thumbnails.rest import RULES, rest_app
 from thumbtrio.api.thumbnails.service import Thumbnails
-from thumbtrio.cli.omniverse import ORCHESTRATOR
-from thumbtrio.cli.omniverse.peers import Peers, open_collectors, open_peers
-from thumbtrio.cli.omniverse.settings import ServeSettings
 from thumbtrio.cli.options import with_settings
 from thumbtrio.cli.process import run_until_signalled
 from thumbtrio.consumer import Consumer
-from thumbtrio.events import Event
+from thumbtrio.core.events import Event
+from thumbtrio.omniverse import ORCHESTRATOR
+from thumbtrio.omniverse.peers import Peers, open_collectors, open_peers
+from thumbtrio.omniverse.settings import ServeSettings
 from thumbtrio.pipeline.announcer import open_announcer
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.queues import Queues
 from thumbtrio.rpc.server import open_server
-from thumbtrio.tasks import until
+from thumbtrio.runtime.tasks import until
 from thumbtrio.telemetry import EVERY_INTERFACE, Monitor
 from thumbtrio.telemetry.logs import log_as_json
 from thumbtrio.telemetry.probes import probe_routes

@@ -2,32 +2,14 @@
 
 import http.client
 import sys
-from typing import ClassVar
 
-import attrs
 import click
 
 from thumbtrio.cli.options import with_settings
-from thumbtrio.settings import integer, setting
+from thumbtrio.omniverse.ports import RestPort, WorkerPort
 
 PROBE_FLAG = "--probe-ready"
 _TIMEOUT = 3
-
-
-@attrs.frozen(kw_only=True)
-class RestPort:
-    ready_path: ClassVar = "/health"
-    port: int = setting(
-        integer(1, 65535), "The port of REST, probes and metrics.", default="3000", variable="PORT"
-    )
-
-
-@attrs.frozen(kw_only=True)
-class WorkerPort:
-    ready_path: ClassVar = "/readyz"
-    port: int = setting(
-        integer(1, 65535), "The port of probes and metrics.", default="8080", variable="HEALTH_PORT"
-    )
 
 
 def is_ready(where: RestPort | WorkerPort) -> bool | None:

@@ -8,19 +8,19 @@ import click
 import trio
 
 from thumbtrio.api.thumbnails import RETIRES_HEADER
-from thumbtrio.associations.remote import RemoteAssociations
+from thumbtrio.auth.credentials import FixedToken
 from thumbtrio.brokers.notification import NotificationSettings
-from thumbtrio.cli.omniverse import WORKER
-from thumbtrio.cli.omniverse.peers import Peers, open_collectors, open_peers
-from thumbtrio.cli.omniverse.settings import WorkerSettings
 from thumbtrio.cli.options import with_settings
 from thumbtrio.cli.process import run_until_signalled
 from thumbtrio.consumer import Consumer
-from thumbtrio.credentials import FixedToken
-from thumbtrio.pipeline.layout import Layout, Territory
+from thumbtrio.omniverse import WORKER
+from thumbtrio.omniverse.peers import Peers, open_collectors, open_peers
+from thumbtrio.omniverse.settings import WorkerSettings
+from thumbtrio.pipeline.layout import Layout, WritePolicy
 from thumbtrio.pipeline.queues import Queues
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.pipeline.worker import Worker
+from thumbtrio.records.remote import RemoteAssociations
 from thumbtrio.rendering import open_render_pool
 from thumbtrio.telemetry import Monitor
 from thumbtrio.telemetry.logs import log_as_json
@@ -58,7 +58,7 @@ async def _work(settings: WorkerSettings, shutdown: trio.Event) -> None:
         worker = Worker(
             stores=_stores(peers, settings),
             renderer=renderer,
-            territory=Territory(settings.prefixes, layout),
+            write_policy=WritePolicy(settings.prefixes, layout),
             read_ahead=max(16, 4 * settings.conversions),
             observer=telemetry,
         )

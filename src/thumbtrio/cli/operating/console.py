@@ -10,9 +10,9 @@ import click
 import trio
 
 from thumbtrio.cli.operating.target import TargetSettings
-from thumbtrio.errors import Code, ServiceError, UsageError
-from thumbtrio.logs import printable
-from thumbtrio.settings import boolean, setting
+from thumbtrio.core.errors import Code, ServiceError, UsageError
+from thumbtrio.core.logs import printable
+from thumbtrio.core.settings import boolean, setting
 
 _STDIN = 0
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
-from thumbtrio.events import Event, utc_now
-from thumbtrio.filters import FilterGroup, FilterType, ResourceFilter
+from thumbtrio.core.events import Event, utc_now
+from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter
 
 FILTER_HELP = """\b
 A FILTER is one of:

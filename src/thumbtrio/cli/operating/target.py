@@ -16,17 +16,17 @@ from thumbtrio.brokers.amqp import DEFAULT_NAMESPACE, amqp_url, namespace_name
 from thumbtrio.brokers.notification import NotificationSettings
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import visit_sqlite_broker
-from thumbtrio.cli.mirror.places import QUEUE_FILE, locate
 from thumbtrio.cli.process import run_until_signalled
 from thumbtrio.client.client import Client
-from thumbtrio.client.manners import WIDE_WINDOW
+from thumbtrio.client.quirks import WIDE_WINDOW
 from thumbtrio.client.remote import ConnectSettings, open_remote
-from thumbtrio.errors import Code, ServiceError, UsageError
-from thumbtrio.logs import log_to_terminal
-from thumbtrio.rpc.bridge import open_bridge
+from thumbtrio.core.errors import Code, ServiceError, UsageError
+from thumbtrio.core.logs import log_to_terminal
+from thumbtrio.core.settings import boolean, setting
+from thumbtrio.mirror.places import QUEUE_FILE, locate
 from thumbtrio.rpc.endpoints import Endpoint, endpoint
-from thumbtrio.settings import boolean, setting
-from thumbtrio.tasks import until
+from thumbtrio.runtime.bridge import open_bridge
+from thumbtrio.runtime.tasks import until
 
 
 @attrs.frozen

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import trio
 
-from thumbtrio.addresses import Resource, escape_path, unescape_path
-from thumbtrio.batching import Batcher, open_batcher
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.storage import Page, too_large
+from thumbtrio.core.addresses import Resource, escape_path, unescape_path
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.batching import Batcher, open_batcher
+from thumbtrio.runtime.threads import LINGER, run_briefly
+from thumbtrio.storage import PLAIN, Page, Storage, WriteOptions, too_large
 from thumbtrio.storage.folder.tree import MARKER as MARKER
 from thumbtrio.storage.folder.tree import Tree, identity
-from thumbtrio.threads import LINGER, run_briefly
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ _CODES = {
 }
 
 
-class FolderStorage:
+class FolderStorage(Storage):
     """Addresses are `root` plus an escaped relative path, so the folder can move."""
 
     def __init__(
@@ -68,7 +68,9 @@ class FolderStorage:
             raise ServiceError(Code.NOT_FOUND, f"{self._tree.root}{path} has changed or gone")
         return data
 
-    async def write(self, address: str, data: bytes, content_type: str) -> Resource:
+    async def write(
+        self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN
+    ) -> Resource:
         path = self._path(address)
         status = await self._call("write", path, lambda: self._tree.write(path, data))
         return Resource(address, identity(status), status.st_size)

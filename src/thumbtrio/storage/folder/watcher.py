@@ -12,7 +12,7 @@ import trio
 from watchdog import events
 from watchdog.observers import Observer
 
-from thumbtrio.addresses import escape_path
+from thumbtrio.core.addresses import escape_path
 
 log = logging.getLogger(__name__)
 

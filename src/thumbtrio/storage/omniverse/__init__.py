@@ -6,16 +6,16 @@ from typing import Any, Self
 
 import attrs
 
-from thumbtrio.addresses import Resource
-from thumbtrio.credentials import FixedToken
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.auth.credentials import FixedToken
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc import storage_api as api
 from thumbtrio.rpc.channel import Channel, Channels, ClientStream
-from thumbtrio.storage import Page
+from thumbtrio.runtime.tasks import gather
+from thumbtrio.storage import PLAIN, Page, Storage, WriteOptions
 from thumbtrio.storage.omniverse.redirects import http_client
 from thumbtrio.storage.omniverse.settings import StorageSettings
 from thumbtrio.storage.omniverse.transfers import Transfers
-from thumbtrio.tasks import gather
 
 __all__ = ["OmniverseStorage", "StorageSettings", "open_omniverse_storage"]
 
@@ -23,7 +23,7 @@ _STATS_AT_ONCE = 32
 
 
 @attrs.frozen
-class OmniverseStorage:
+class OmniverseStorage(Storage):
     _channel: Channel
     _transfers: Transfers
 
@@ -58,7 +58,9 @@ class OmniverseStorage:
                 raise ServiceError(Code.NOT_FOUND, error.message) from None
             raise
 
-    async def write(self, address: str, data: bytes, content_type: str) -> Resource:
+    async def write(
+        self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN
+    ) -> Resource:
         """The API has no place for a content type."""
         identity = await self._channel.persistently(lambda: self._transfers.write(address, data))
         return Resource(address, identity, len(data))

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.storage_api import objects
 
 _GONE = {404, 410, 412}

@@ -2,9 +2,9 @@
 
 import attrs
 
+from thumbtrio.core.settings import duration, integer, setting
 from thumbtrio.rpc.channel import Channel, Channels
 from thumbtrio.rpc.endpoints import Endpoint, Keepalive, endpoint
-from thumbtrio.settings import duration, integer, setting
 
 # Convergence rests on fresh answers, and the service caches even NOT_FOUND for minutes.
 _NO_CACHE = (("cache-control", "no-cache, no-store"),)

@@ -7,7 +7,7 @@ import attrs
 import httpx
 import trio
 
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc import storage_api as api
 from thumbtrio.rpc.channel import Channel
 from thumbtrio.rpc.messages import runtime

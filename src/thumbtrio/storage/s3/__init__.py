@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from thumbtrio.errors import UsageError
+from thumbtrio.core.errors import UsageError
 
 if not (find_spec("botocore") and find_spec("aiohttp")):
     raise UsageError("s3:// needs thumbtrio's s3 extra: run `pip install '.[s3]'` in its source")

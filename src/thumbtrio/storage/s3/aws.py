@@ -14,7 +14,7 @@ from botocore.config import Config
 from botocore.httpsession import get_cert_path
 from botocore.utils import get_environ_proxies
 
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError
 
 T = TypeVar("T")
 

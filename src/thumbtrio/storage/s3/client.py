@@ -18,8 +18,8 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from yarl import URL
 
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.rpc.bridge import Bridge
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.bridge import Bridge
 from thumbtrio.storage import too_large
 from thumbtrio.storage.s3 import aws, keys
 

@@ -2,8 +2,8 @@
 
 import re
 
-from thumbtrio.addresses import escape_path, unescape_path
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.addresses import escape_path, unescape_path
+from thumbtrio.core.errors import Code, ServiceError
 
 MAX_KEY_BYTES = 1024
 NO_ADDRESS = "the key has . or .. between slashes, so its URL would name another object"

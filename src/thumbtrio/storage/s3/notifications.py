@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus
 
 import orjson
 
-from thumbtrio.events import Event, storage_created, storage_deleted, text_field
+from thumbtrio.core.events import Event, storage_created, storage_deleted, text_field
 from thumbtrio.storage.s3 import keys
 
 log = logging.getLogger(__name__)

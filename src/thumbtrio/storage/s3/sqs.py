@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import partial
 from typing import NoReturn
 
+from thumbtrio.runtime.tasks import gather
 from thumbtrio.storage.s3 import aws
 from thumbtrio.storage.s3.notifications import Handler
-from thumbtrio.tasks import gather
 
 _REGION = re.compile(r"//sqs\.([a-z0-9-]+)\.")
 _RECEIVERS = 4  # A call carries at most ten messages.

@@ -8,17 +8,17 @@ from xml.etree import ElementTree
 
 import trio
 
-from thumbtrio.addresses import Resource
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.rpc.bridge import Bridge
-from thumbtrio.storage import Page
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.bridge import Bridge
+from thumbtrio.storage import PLAIN, Page, Storage, WriteOptions
 from thumbtrio.storage.s3 import keys
 from thumbtrio.storage.s3.client import Client, Request, create_http_session
 
 _LAST_CHARACTER = "\U0010ffff"
 
 
-class S3Storage:
+class S3Storage(Storage):
     def __init__(self, client: Client) -> None:
         self._call = client.call
 
@@ -37,7 +37,9 @@ class S3Storage:
             raise ServiceError(Code.NOT_FOUND, f"{version.address} has been replaced")
         return reply.body
 
-    async def write(self, address: str, data: bytes, content_type: str) -> Resource:
+    async def write(
+        self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN
+    ) -> Resource:
         headers = {"Content-Type": content_type}
         reply = await self._call(Request("PUT", _of_object(address), headers=headers, body=data))
         return Resource(address, reply.etag, len(data))

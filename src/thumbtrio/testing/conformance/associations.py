@@ -4,10 +4,10 @@ from contextlib import aclosing
 
 import pytest
 
-from thumbtrio.addresses import Resource
-from thumbtrio.associations import Associations, Ledger
-from thumbtrio.associations.records import Association, Failure, Seal
-from thumbtrio.specification import Specification
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.specification import Specification
+from thumbtrio.records import Associations, Ledger
+from thumbtrio.records.values import Association, Failure, RecordDigest
 
 _SMALL, _LARGE = Specification(256, 256), Specification(512, 512)
 
@@ -95,6 +95,6 @@ class LedgerConformance(AssociationsConformance):
         assert len(await _seals(associations, root)) == 3
 
 
-async def _seals(ledger: Ledger, prefix: str) -> list[Seal]:
+async def _seals(ledger: Ledger, prefix: str) -> list[RecordDigest]:
     async with aclosing(ledger.seals(prefix)) as pages:
         return sorted([seal async for page in pages for seal in page])

@@ -22,9 +22,9 @@ from thumbtrio.brokers import (
     MeteredBroker,
 )
 from thumbtrio.brokers.policy import QueuePolicy
-from thumbtrio.errors import Code, ServiceError
-from thumbtrio.events import Delivery, Event
-from thumbtrio.filters import FilterGroup, FilterType, ResourceFilter
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.events import Delivery, Event
+from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter
 
 T_co = TypeVar("T_co", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])

@@ -4,8 +4,8 @@ from contextlib import aclosing
 
 import pytest
 
-from thumbtrio.addresses import Resource, escape_path
-from thumbtrio.errors import Code, ServiceError
+from thumbtrio.core.addresses import Resource, escape_path
+from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.storage import Storage
 
 _NAMES = ["a b+c.jpg", "100%.png", "a%20b.jpg", "q?.jpg", "#1.jpg", "\u00e9.jpg", "[x]^|@.jpg"]

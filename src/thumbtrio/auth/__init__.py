@@ -1,0 +1,1 @@
+"""Tokens: the service's own (`credentials`, `identity`), and its callers' (`tokens`, `oidc`)."""

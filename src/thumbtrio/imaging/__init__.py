@@ -1,5 +1,0 @@
-"""Bytes in, bytes out: decode, geometry, colour, encode. No Trio and no I/O."""
-
-from thumbtrio.imaging.conversion import Conversion, render
-
-__all__ = ["Conversion", "render"]

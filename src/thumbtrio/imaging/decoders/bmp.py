@@ -1,9 +1,0 @@
-import io
-
-from PIL.BmpImagePlugin import BmpImageFile
-
-from thumbtrio.imaging.decoders.base import Decoder, PillowDecoder
-
-
-def open_decoder(source: bytes) -> Decoder:
-    return PillowDecoder(BmpImageFile(io.BytesIO(source)))

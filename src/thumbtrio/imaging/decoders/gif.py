@@ -1,9 +1,0 @@
-import io
-
-from PIL.GifImagePlugin import GifImageFile
-
-from thumbtrio.imaging.decoders.base import Decoder, PillowDecoder
-
-
-def open_decoder(source: bytes) -> Decoder:
-    return PillowDecoder(GifImageFile(io.BytesIO(source)))

@@ -1,0 +1,194 @@
+"""The records that tie thumbnails to sources, in the reference service's format."""
+
+import enum
+import hashlib
+import struct
+from collections.abc import Mapping
+from typing import Any, Self
+
+import attrs
+from xxhash import xxh3_64_digest
+
+from thumbtrio.core.addresses import Resource, canonical
+from thumbtrio.core.events import ASSOCIATED, DISASSOCIATED, Event, text_field, utc_now
+from thumbtrio.core.logs import printable
+from thumbtrio.core.specification import Specification
+
+GENERATED = "IMAGE_TO_IMAGE"
+MANUAL = "MANUAL"
+
+RecordDigest = tuple[str, bytes, bytes, bool]
+"""A record, boiled down for a scan: source address, `request_digest`, `result_digest`, failed.
+
+A plain tuple, because a scan handles one for every thumbnail.
+"""
+
+
+class TargetType(enum.Enum):
+    FILE = "FILE"
+    FOLDER = "FOLDER"
+
+
+@attrs.frozen
+class Association:
+    """One stored entry. Callers of the API can write these, so `specification` is as stored."""
+
+    key: str
+    target: Resource
+    thumbnail: Resource
+    specification: Mapping[str, Any] | None = attrs.field(hash=False)
+    target_type: TargetType = TargetType.FILE
+    create_time: str = ""
+
+    @classmethod
+    def create(
+        cls,
+        target: Resource,
+        thumbnail: Resource,
+        specification: Mapping[str, Any],
+        target_type: TargetType = TargetType.FILE,
+    ) -> Self:
+        """A new entry, from a complete and valid specification message that has a `type`."""
+        target = Resource(canonical(target.address), target.identity)
+        thumbnail = Resource(canonical(thumbnail.address), thumbnail.identity)
+        key = _key(target.address, thumbnail.identity, specification)
+        return cls(key, target, thumbnail, specification, target_type, utc_now().isoformat())
+
+    @classmethod
+    def generated(cls, source: Resource, thumbnail: Resource, specification: Specification) -> Self:
+        return cls.create(source, thumbnail, {"type": GENERATED, **specification.to_message()})
+
+    @classmethod
+    def from_stored(cls, target_address: str, key: str, value: object) -> Self:
+        """Never fails: an entry that makes no sense is `malformed`."""
+        stored = value if isinstance(value, Mapping) else {}
+        specification = stored.get("specification")
+        folder = text_field(stored, "target_type") == "FOLDER"
+        return cls(
+            key,
+            Resource(target_address, read_resource(stored.get("association_target")).identity),
+            read_resource(stored.get("thumbnail")),
+            specification if isinstance(specification, Mapping) else None,
+            TargetType.FOLDER if folder else TargetType.FILE,
+            text_field(stored, "create_time"),
+        )
+
+    def to_stored(self) -> dict[str, Any]:
+        return {**self._message(), "create_time": self.create_time}
+
+    @property
+    def malformed(self) -> bool:
+        return not self.thumbnail.address
+
+    @property
+    def claims_generated(self) -> bool:
+        return text_field(self.specification, "type") == GENERATED
+
+    def generated_with(self) -> Specification | None:
+        """The specification that the entry claims a generator used, if it is a valid one."""
+        if not self.claims_generated:
+            return None
+        try:
+            return Specification.from_message(self.specification)
+        except ValueError:
+            return None
+
+    def seal(self) -> RecordDigest:
+        specification = self.generated_with()
+        source, thumbnail = self.target, self.thumbnail
+        request = request_digest(source, recipe(specification) if specification else "")
+        return source.address, request, result_digest(thumbnail.address, thumbnail.identity), False
+
+    def associated_event(self) -> Event:
+        return Event(ASSOCIATED, self._message(), self.target.address)
+
+    def disassociated_event(self) -> Event:
+        message = self._message()
+        del message["specification"]
+        if self.target_type is TargetType.FOLDER:
+            del message["association_target"]["resource_identity"]
+        return Event(DISASSOCIATED, message, self.thumbnail.identity)
+
+    def _message(self) -> dict[str, Any]:
+        return {
+            "thumbnail": resource_message(self.thumbnail),
+            "association_target": resource_message(self.target),
+            "target_type": self.target_type.value,
+            "specification": self.specification,
+        }
+
+
+@attrs.frozen
+class Failure:
+    """Why a source has no thumbnail for a specification.
+
+    `verdict_of` names the renderer and limits that refused these very bytes, and makes the failure
+    final for them. It is blank when the cause lay elsewhere, and every scan then tries again.
+    """
+
+    source: Resource
+    specification: Specification
+    reason: str
+    verdict_of: str = ""
+
+    @classmethod
+    def from_stored(cls, value: Mapping[str, Any]) -> Self:
+        specification = Specification.from_message(value["specification"])
+        return cls(
+            read_resource(value["source"]), specification, value["reason"], value["verdict_of"]
+        )
+
+    def to_stored(self) -> dict[str, Any]:
+        return {
+            "source": resource_message(self.source),
+            "specification": self.specification.to_message(),
+            "reason": printable(self.reason),  # A file name in it may not be valid text.
+            "verdict_of": self.verdict_of,
+        }
+
+    @property
+    def key(self) -> str:
+        """Unique among the failures and associations of one source."""
+        return "failure_" + xxh3_64_digest(recipe(self.specification).encode()).hex()
+
+    def seal(self) -> RecordDigest:
+        request = request_digest(self.source, recipe(self.specification))
+        return self.source.address, request, result_digest("", self.verdict_of), True
+
+
+def recipe(specification: Specification) -> str:
+    return " ".join(map(str, specification.to_message().values()))
+
+
+def request_digest(source: Resource, recipe: str) -> bytes:
+    return xxh3_64_digest(f"{source.address} {source.identity} {recipe}".encode())
+
+
+def result_digest(address: str, identity: str) -> bytes:
+    return xxh3_64_digest(f"{address} {identity}".encode())
+
+
+def resource_message(resource: Resource) -> dict[str, str]:
+    return {"resource_address": resource.address, "resource_identity": resource.identity}
+
+
+def read_resource(message: object) -> Resource:
+    return Resource(
+        text_field(message, "resource_address"), text_field(message, "resource_identity")
+    )
+
+
+def _key(target_address: str, thumbnail_identity: str, specification: Mapping[str, Any]) -> str:
+    """The reference's key, byte for byte, so that a mixed fleet writes one entry and not two."""
+    width, height = int(specification["width"]), int(specification["height"])
+    encoding, kind = specification["encoding_format"], specification["type"]
+    digest = hashlib.sha256()
+    for text in (target_address.encode(), thumbnail_identity.encode()):
+        digest.update(struct.pack("<Q", len(text)) + text)
+    digest.update(struct.pack("<II", width, height) + f"{encoding}{kind}".encode())
+    if kind == GENERATED:
+        digest.update(f"{specification['transform_type']}{specification['crop_strategy']}".encode())
+        digest.update(
+            struct.pack("<d?", specification["quality"], specification["preserve_aspect_ratio"])
+        )
+    return f"thumbnail_{width}x{height}_{encoding}_{digest.hexdigest()[:24]}"

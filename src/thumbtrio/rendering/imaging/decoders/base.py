@@ -1,0 +1,66 @@
+"""What all decoders share."""
+
+import math
+
+from PIL import Image
+
+from thumbtrio.rendering.imaging.exif import exif_orientation
+from thumbtrio.rendering.imaging.geometry import Size
+from thumbtrio.rendering.imaging.picture import Picture
+
+TRUNCATED = "the file is truncated"
+# For AVIF and HEIC: the codec's planes, and two packed copies on their way to Pillow.
+HEIF_BYTES_PER_PIXEL = 14
+# The mode in which an opaque picture is resized, where that is not RGB.
+_RESIZABLE = {"1": "L", "L": "L", "CMYK": "CMYK"}
+
+
+class Decoder:
+    """Construction reads headers only. Any exception, then or later, means a damaged file.
+
+    `shrink` is how much smaller than the source the most detailed thumbnail will be.
+    """
+
+    size: Size
+    mode: str
+    has_alpha = False
+    orientation = 1
+    profile: bytes | None = None
+
+    def reduction(self, shrink: float) -> float:
+        """How much smaller than `size` the decoded picture is."""
+        return 1
+
+    def memory(self, shrink: float) -> int:
+        """The most bytes in use at once, from decoding until the picture has been resized."""
+        if self.has_alpha:
+            per_pixel = 8  # Resizing makes a premultiplied copy.
+        else:
+            per_pixel = {"L": 1, "1": 2, "RGB": 4, "CMYK": 4, "P": 5}.get(self.mode, 8)
+        return math.ceil(math.prod(self.size) * per_pixel / self.reduction(shrink) ** 2)
+
+    def decode(self, shrink: float) -> Picture:
+        raise NotImplementedError
+
+    def _picture(self, image: Image.Image, extent: tuple[float, float] | None = None) -> Picture:
+        image.load()
+        mode = "RGBA" if image.has_transparency_data else _RESIZABLE.get(image.mode, "RGB")
+        if mode != image.mode:
+            image = image.convert(mode)
+        return Picture(image, extent or image.size, self.orientation, self.profile)
+
+
+class PillowDecoder(Decoder):
+    """Decodes an image that one of Pillow's plugins has opened, at full size."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self._image = image
+        self.size, self.mode, self.has_alpha = image.size, image.mode, image.has_transparency_data
+        self.orientation = exif_orientation(image.info.get("exif"))
+        if isinstance(profile := image.info.get("icc_profile"), bytes):
+            self.profile = profile
+
+    def decode(self, shrink: float) -> Picture:
+        image = self._image
+        del self._image  # So that it is freed as soon as it has been converted.
+        return self._picture(image)

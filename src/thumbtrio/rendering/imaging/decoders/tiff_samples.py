@@ -1,0 +1,74 @@
+"""TIFFs that are planar, deeper than 8 bits, or otherwise beyond Pillow, through tifffile."""
+
+import io
+import math
+
+import numpy
+import tifffile
+from PIL import Image, ImageChops
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from thumbtrio.rendering.imaging.colour import to_srgb
+from thumbtrio.rendering.imaging.decoders.arrays import Samples, to_image
+from thumbtrio.rendering.imaging.decoders.base import TRUNCATED, Decoder
+from thumbtrio.rendering.imaging.exif import valid_orientation
+from thumbtrio.rendering.imaging.picture import Picture
+
+_MODES: dict[int, str] = {
+    PHOTOMETRIC.MINISWHITE: "L",
+    PHOTOMETRIC.MINISBLACK: "L",
+    PHOTOMETRIC.RGB: "RGB",
+    PHOTOMETRIC.PALETTE: "P",
+    PHOTOMETRIC.SEPARATED: "CMYK",
+    PHOTOMETRIC.YCBCR: "YCbCr",
+    PHOTOMETRIC.CIELAB: "LAB",
+}
+_ALPHA_MODES: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "RGBa", EXTRASAMPLE.UNASSALPHA: "RGBA"}
+
+
+class TiffSamples(Decoder):
+    def __init__(self, source: bytes) -> None:
+        pages = tifffile.TiffFile(io.BytesIO(source)).pages
+        if not pages:
+            raise ValueError(TRUNCATED)
+        self._page = page = pages.first
+        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(source):
+            raise ValueError(TRUNCATED)
+        if page.photometric not in _MODES:
+            raise ValueError(f"unsupported TIFF colour space {page.photometric!r}")
+        self.size, self.mode = (page.imagewidth, page.imagelength), _MODES[page.photometric]
+        if self.mode == "YCbCr" and page.compression == tifffile.COMPRESSION.JPEG:
+            self.mode = "RGB"
+        self.has_alpha = bool(page.extrasamples) and page.extrasamples[0] in _ALPHA_MODES
+        self.orientation = valid_orientation(page.tags.valueof("Orientation"))
+        if self.mode != "LAB" and isinstance(page.iccprofile, bytes):
+            self.profile = page.iccprofile
+
+    def memory(self, shrink: float) -> int:
+        page = self._page
+        # The samples; a strip or tile of them, twice; and a palette's 16-bit colours.
+        piece = math.prod(page.chunks) * math.ceil(page.bitspersample / 8)
+        pieces = 0 if page.is_contiguous else 2 * piece
+        return super().memory(shrink) + page.nbytes + pieces + 6 * page.size * (self.mode == "P")
+
+    def decode(self, shrink: float) -> Picture:
+        page, bands = self._page, Image.getmodebands(self.mode)
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        samples = planes[0] if len(planes) == 1 else numpy.moveaxis(planes[..., 0], 0, -1)
+        image = self._colours(samples[..., :bands])
+        if self.has_alpha:
+            alpha = to_image(samples[..., bands], "L", page.bitspersample)
+            if self.mode == "CMYK":  # No mode holds both ink and alpha.
+                image, self.profile = to_srgb(image, self.profile), None
+            mode = _ALPHA_MODES[page.extrasamples[0]]
+            image = Image.merge(mode, (*image.convert("RGB").split(), alpha))
+        return self._picture(image)
+
+    def _colours(self, samples: Samples) -> Image.Image:
+        page = self._page
+        if self.mode == "P":
+            return to_image(numpy.asarray(page.colormap).T[samples[..., 0]], "RGB")
+        # As libvips and image editors write it, float RGB with no profile is linear.
+        linear = self.mode == "RGB" and not self.profile
+        image = to_image(samples, self.mode, page.bitspersample, linear=linear)
+        return ImageChops.invert(image) if page.photometric == PHOTOMETRIC.MINISWHITE else image

@@ -1,0 +1,87 @@
+"""Group commit for anything: calls that arrive while one batch runs share the next."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+
+import outcome
+import trio
+
+from thumbtrio.runtime.tasks import open_service_nursery
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+RunBatch = Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]
+
+_CROWDED_FOR = 4  # So many batches of one show that a crowd has gone.
+
+
+class Batcher(Generic[Item, Result]):
+    """A lone caller is served as quickly as it would be unbatched."""
+
+    def __init__(self, run_batch: RunBatch[Item, Result], max_size: int, linger: float) -> None:
+        self._run_batch = run_batch
+        self._max_size = max_size
+        self._linger = linger
+        self._queued: deque[tuple[object, Item]] = deque()
+        self._waiting: dict[object, trio.lowlevel.Task] = {}
+        self._idle_lanes = trio.lowlevel.ParkingLot()
+
+    async def submit(self, item: Item) -> Result:
+        """Wait for the item's result. If cancelled, an item whose batch has begun still runs."""
+        # One park and one wake for each call: every stat, write and record passes through here.
+        ticket = object()
+        self._waiting[ticket] = trio.lowlevel.current_task()
+        self._queued.append((ticket, item))
+        if self._idle_lanes:
+            self._idle_lanes.unpark()
+
+        def abandon(_: object) -> trio.lowlevel.Abort:
+            del self._waiting[ticket]
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        result: Result = await trio.lowlevel.wait_task_rescheduled(abandon)
+        return result
+
+    async def _run_lane(self) -> None:
+        crowding = 0
+        while True:
+            while not self._queued:
+                await self._idle_lanes.park()
+            taken = [self._queued.popleft() for _ in range(min(len(self._queued), self._max_size))]
+            if batch := {ticket: item for ticket, item in taken if ticket in self._waiting}:
+                await self._finish(batch)
+            crowding = _CROWDED_FOR if len(batch) > 1 else crowding - 1
+            if self._linger and crowding > 0 and len(self._queued) < self._max_size:
+                await trio.sleep(self._linger)
+
+    async def _finish(self, batch: dict[object, Item]) -> None:
+        try:
+            results = await self._run_batch(list(batch.values()))
+        except Exception as error:
+            results = [error] * len(batch)
+        for ticket, result in zip(batch, results, strict=True):
+            if task := self._waiting.pop(ticket, None):
+                if isinstance(result, Exception):
+                    trio.lowlevel.reschedule(task, outcome.Error(result))
+                else:
+                    trio.lowlevel.reschedule(task, outcome.Value(result))
+
+
+@asynccontextmanager
+async def open_batcher(
+    run_batch: RunBatch[Item, Result], *, max_size: int = 256, lanes: int = 1, linger: float = 0
+) -> AsyncIterator[Batcher[Item, Result]]:
+    """`run_batch` returns a result or an exception for each item; `lanes` batches run at once.
+
+    While calls come in crowds, each batch gathers for `linger` seconds.
+
+    The batcher serves until the block ends, even while the block is being cancelled, so that
+    shielded clean-up can still use it.
+    """
+    batcher = Batcher(run_batch, max_size, linger)
+    async with open_service_nursery() as services:
+        for _ in range(lanes):
+            services.start_soon(batcher._run_lane)
+        yield batcher
