@@ -57,7 +57,7 @@ def test_each_limit_is_checked_before_decoding(limit, words):
 
 def test_the_time_limit_is_checked_between_steps():
     with pytest.raises(RenderError) as failure:
-        render(saved(scene()), ICON, limits=Limits(seconds=0))
+        render(saved(scene()), ICON, limits=Limits(seconds=1e-9))
     assert failure.value.cause is Cause.TIMED_OUT
 
 

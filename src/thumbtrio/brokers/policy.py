@@ -1,17 +1,19 @@
 """The bounds that a broker puts on its queues."""
 
-from collections.abc import Callable
 from typing import TypeVar
 
 import attrs
 
-from thumbtrio.core.settings import duration, integer, setting
+from thumbtrio.core.settings import Parser, duration, integer, setting
 
 T = TypeVar("T")
 
 
-def _or_off(parse: Callable[[str], T]) -> Callable[[str], T | None]:
-    return lambda text: None if text.lower() == "off" else parse(text)
+def _or_off(bound: Parser[T]) -> Parser[T | None]:
+    return Parser(
+        lambda text: None if text.lower() == "off" else bound(text),
+        lambda value: None if value is None else bound.check(value),
+    )
 
 
 @attrs.frozen(kw_only=True)

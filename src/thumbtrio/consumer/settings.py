@@ -14,7 +14,7 @@ class ConsumeSettings:
         variable="EVENT_PROCESSING_MAX_CONCURRENT",
     )
     nack_delay: float = setting(
-        duration(),
+        duration(zero_in_python=True),
         "How long a failed delivery is held before it is nacked.",
         default="60s",
         variable="NACK_REDELIVERY_DELAY_SECS",
@@ -68,7 +68,7 @@ class ConsumeSettings:
         variable="HEALTH_WARNING_INTERVAL",
     )
     cleanup_timeout: float = setting(
-        duration(),
+        duration(zero_in_python=True),
         "How long running handlers get to finish at shutdown.",
         default="30s",
         variable="TASK_CLEANUP_TIMEOUT_SECS",
