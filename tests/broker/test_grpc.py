@@ -160,6 +160,7 @@ def test_deliveries_go_on_after_a_half_close(server):
             assert name_in(next(stream)) == name
 
 
+@pytest.mark.slow
 def test_the_deprecated_call_acknowledges_by_itself(tmp_path):
     flags = "--auto-ack-delay", "10ms", "--auto-ack-window", "2"
     with BrokerProcess(tmp_path / "db", *flags) as server:

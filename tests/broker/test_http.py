@@ -65,6 +65,7 @@ async def test_a_large_body_is_refused_before_it_is_sent_and_while_it_is():
         assert await status(server, "Transfer-Encoding: chunked", body=crumbs) == 413
 
 
+@pytest.mark.slow
 async def test_slow_headers_and_slow_bodies_are_cut_off():
     async with serving(patience=0.5) as server:
         assert await status(server, "Content-Length: 9", body=b"half") == 408

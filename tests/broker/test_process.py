@@ -17,6 +17,7 @@ from tests.manual.pages import examples
 from tests.support import PATIENCE
 
 
+@pytest.mark.slow
 def test_sigterm_ends_open_streams_and_keeps_their_events(tmp_path):
     with BrokerProcess(tmp_path / "db", "--auto-ack-delay", "1h") as server, ExitStack() as stack:
         queue = server.queue()
@@ -41,6 +42,7 @@ def test_sigterm_ends_open_streams_and_keeps_their_events(tmp_path):
         assert name_in(next(acked)) == name_in(next(frames)) == "unsettled"
 
 
+@pytest.mark.slow
 def test_stalled_clients_cost_little_memory_and_cannot_block_sigterm(tmp_path):
     def publish(batches):
         for _ in range(batches):
@@ -78,6 +80,7 @@ def test_the_stream_limit_and_the_ack_timeout(tmp_path):
             list(stream)
 
 
+@pytest.mark.slow
 def test_a_store_that_cannot_be_used_is_explained(tmp_path):
     def complaint(store):
         run = subprocess.run(command(store), capture_output=True, text=True, timeout=PATIENCE)

@@ -101,6 +101,7 @@ def test_a_browsers_reconnect_keeps_the_filters(server):
         assert name_in(next(frames)) == "kept"
 
 
+@pytest.mark.slow
 def test_a_stream_with_no_acks_outruns_its_window_and_head_takes_nothing(server):
     queue = server.queue()
     server.publish(queue, *range(600))
@@ -225,6 +226,7 @@ def test_health_and_metrics(server):
     assert published() == before + 2
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_fault(server, tmp_path):
     """Without the streams, which never end. Their bad requests are in the table above."""
     options = ["--seed=1", "--max-examples=10", "--phases=fuzzing", "--exclude-path-regex=stream"]

@@ -83,6 +83,7 @@ async def test_a_second_owner_is_refused_under_any_name(path, tmp_path):
                 pass
 
 
+@pytest.mark.slow
 async def test_a_guest_and_the_owner_see_each_others_work(path):
     async with open_sqlite_broker(path, QueuePolicy(delivery_limit=0)) as owner:
         await fill(owner, "held")

@@ -11,6 +11,7 @@ class TestInMemory(BrokerSuite):
             yield broker
 
 
+@pytest.mark.slow
 class TestOnDisk(BrokerSuite):
     @pytest.fixture
     async def broker(self, policy, tmp_path):

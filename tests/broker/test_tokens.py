@@ -150,6 +150,7 @@ def test_a_storage_event_is_kept_for_a_consumer_who_may_see_it(secured, granting
         assert name_in(next(stream)) == "private"
 
 
+@pytest.mark.slow
 def test_expiry_ends_a_quiet_stream_on_both_faces(secured, granting):
     brief, wanted = granting(exp=int(time.time()) + 4), [group(unique())]
     with (
@@ -181,6 +182,7 @@ def test_tls_a_static_token_and_cors(tmp_path):
         assert SECRET not in server.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "naming"),
     [

@@ -40,7 +40,11 @@ def kill(server, queue_id, count):
 OURS = ["api", "file", "rabbitmq"]
 
 
-@pytest.fixture(params=[*OURS, "nvidia"])
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.fixture(params=["api", *slow("file", "rabbitmq", "nvidia")])
 def anywhere(request, tmp_path):
     """An operator, and a server of the same queues through which to make dead letters."""
     if request.param == "nvidia":
@@ -55,6 +59,7 @@ def anywhere(request, tmp_path):
         yield Operator("--broker", where), server
 
 
+@pytest.mark.slow
 def test_the_life_of_a_queue(anywhere):
     operator, _ = anywhere
     assert operator.json("queue", "create", "q", "t=/0/") == {"queue_id": "q", "created": True}
@@ -66,6 +71,7 @@ def test_the_life_of_a_queue(anywhere):
     assert "password" not in operator.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anywhere", OURS, indirect=True)
 def test_the_life_of_dead_letters(anywhere):
     operator, server = anywhere
@@ -106,6 +112,7 @@ def test_tail_prints_what_publish_reads(anywhere):
     assert again["occurred_at"] == json.loads(first)["occurred_at"]
 
 
+@pytest.mark.slow
 def test_nothing_is_destroyed_without_consent(server, tmp_path):
     operator, queue = Operator("--broker", tmp_path / "broker.db"), server.queue()
     server.publish(queue, "dead")
@@ -126,6 +133,7 @@ def test_nothing_is_destroyed_without_consent(server, tmp_path):
     assert operator.json("dlq", "discard", "--yes")["discarded"] == 1
 
 
+@pytest.mark.slow
 def test_text_from_events_cannot_drive_the_terminal(server):
     operator, queue = Operator("--broker", server.address), server.queue()
     with operator.start("events", "tail", queue, "--count", "1") as tail:
@@ -154,6 +162,7 @@ def test_a_bad_line_costs_only_itself(server):
     assert [failure["line"] for failure in result["failures"]] == [3, 4, 5, 6, 7, 8]
 
 
+@pytest.mark.slow
 def test_an_unreachable_broker_is_an_error():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
@@ -223,6 +232,7 @@ def in_pod(nvidia):
     return Operator(NOTIFICATIONS_EVENT_CONSUMER_ENDPOINT=nvidia.endpoint, THUMBTRIO_TOKEN="secret")
 
 
+@pytest.mark.slow
 def test_a_listing_at_nvidia_asks_and_then_looks_once_at_one_window(nvidia, in_pod):
     bury_at(nvidia, "q", 25)
     in_pod.run("dlq", "list", input="n\n", exits=1)
@@ -235,6 +245,7 @@ def test_a_listing_at_nvidia_asks_and_then_looks_once_at_one_window(nvidia, in_p
     assert nvidia.actions == []
 
 
+@pytest.mark.slow
 def test_a_replay_at_nvidia_loses_no_letter_of_a_deleted_queue(nvidia, in_pod):
     bury_at(nvidia, "gone", 3)
     bury_at(nvidia, "q", 25)
@@ -258,6 +269,7 @@ def test_two_brokers_in_the_environment_are_not_guessed_between(nvidia, in_pod):
 # The embedded state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outside", [False, True])
 def test_a_running_watch_picks_up_a_replay(library, outside):
     if outside:
@@ -278,6 +290,7 @@ def test_a_running_watch_picks_up_a_replay(library, outside):
     assert colour_of(library.thumbnail("trip/a.jpg")) == RED
 
 
+@pytest.mark.slow
 def test_the_state_can_be_used_with_no_owner_running(library):
     library.add("a.jpg")
     library.sync("--state", library.base / "state")

@@ -19,6 +19,7 @@ from thumbtrio.testing import run_until_idle
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 
 
+@pytest.mark.slow
 @pytest.mark.queue_policy(delivery_limit=0)
 @pytest.mark.parametrize("code", examples("docs/library.md", "python"), ids=lambda _: "example")
 async def test_the_library_prints_what_its_comments_say(code, real_broker, real_client, tmp_path):
@@ -31,6 +32,7 @@ async def test_the_library_prints_what_its_comments_say(code, real_broker, real_
     assert done.stdout.decode().splitlines() == promised_output(code)
 
 
+@pytest.mark.slow
 def test_the_testing_examples_pass_in_a_project_with_no_configuration(tmp_path):
     for number, code in enumerate(examples("docs/testing.md", "python")):
         (tmp_path / f"test_{number}.py").write_text(code)
@@ -40,6 +42,7 @@ def test_the_testing_examples_pass_in_a_project_with_no_configuration(tmp_path):
     assert re.search(r"\d+ passed, 1 skipped in", done.stdout), done.stdout
 
 
+@pytest.mark.slow
 def test_the_operating_examples_work(server, nvidia, rabbitmq, library):
     ours = {
         DEFAULT_ADDRESS: server.address,

@@ -33,6 +33,7 @@ async def at_nvidia(nvidia, monkeypatch):
 # Publishing and queues
 
 
+@pytest.mark.slow
 async def test_a_bad_event_is_named_and_the_rest_are_stored(real_client):
     queue = await real_client.create_queue(None, ALL)
     bad = Event("t", {})
@@ -89,6 +90,7 @@ async def test_a_missing_queue_is_not_an_empty_one(real_client, at_nvidia):
             await client.drain_queue("missing")
 
 
+@pytest.mark.slow
 async def test_an_update_at_nvidia_keeps_a_filter_that_is_in_both_lists(at_nvidia):
     await at_nvidia.create_queue("q", [FilterGroup.below("t", "/a/", "/b/")])
     await at_nvidia.update_queue(
@@ -250,6 +252,7 @@ async def test_a_subscription_ends_when_its_only_token_is_rejected(nvidia):
 # Dead letters
 
 
+@pytest.mark.slow
 @pytest.mark.queue_policy(delivery_limit=0, prefetch=3)
 async def test_any_letter_seen_can_be_acted_on(real_client):
     await real_client.create_queue("q", ALL)
@@ -264,6 +267,7 @@ async def test_any_letter_seen_can_be_acted_on(real_client):
         assert numbers(await letters.next_batch()) == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.queue_policy(max_length=1)
 async def test_a_browse_ends_while_letters_keep_dying(real_client, nursery):
     async def overflow():
@@ -279,6 +283,7 @@ async def test_a_browse_ends_while_letters_keep_dying(real_client, nursery):
     nursery.cancel_scope.cancel()
 
 
+@pytest.mark.slow
 async def test_a_refused_replay_at_nvidia_is_tried_once(nvidia, at_nvidia):
     bury_at(nvidia, "q", 3)
     nvidia.refuses_replays = True

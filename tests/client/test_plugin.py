@@ -31,6 +31,7 @@ def test_the_plugin_imports_next_to_nothing():
     ]
 
 
+@pytest.mark.slow
 def test_without_pytest_trio_only_its_fixtures_fail(tmp_path):
     (tmp_path / "test_it.py").write_text("def test_a(faults): pass\ndef test_b(fake_broker): pass")
     (tmp_path / "pytest_trio.py").write_text("raise ImportError")

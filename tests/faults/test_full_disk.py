@@ -40,6 +40,7 @@ def fill(disk, leaving=0):
     os.truncate(disk / "ballast", (disk / "ballast").stat().st_size - leaving)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["on the disk", "elsewhere"])
 @pytest.mark.parametrize("leaving", [0, 200_000])
 def test_sync_fails_clearly_and_finishes_once_there_is_room(library, disk, state, leaving):

@@ -48,6 +48,7 @@ def kill_at_random(process, dice, progress):
     return len(children)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sync", "watch"])
 def test_a_killed_run_leaves_whole_thumbnails_and_the_next_finishes(library, name):
     dice, truth, children = random.Random(name), {}, 0
@@ -81,6 +82,7 @@ def test_a_killed_run_leaves_whole_thumbnails_and_the_next_finishes(library, nam
     assert library.sync() == {"unchanged": len(truth)}
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_no_job():
     dice, truth = random.Random(1), {}
     with Peers() as peers, Deployment(peers) as deployment:
@@ -99,6 +101,7 @@ def test_a_killed_worker_loses_no_job():
         assert set(peers.storage.addresses()) == thumbnails | {ROOT + name for name in truth}
 
 
+@pytest.mark.slow
 def test_a_killed_broker_loses_no_confirmed_event(tmp_path):
     def publish(server):
         with suppress(grpc.RpcError):
@@ -136,6 +139,7 @@ def test_a_killed_broker_loses_no_confirmed_event(tmp_path):
     assert received >= set(confirmed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_lost_render_process_costs_no_thumbnail(library, fate):
     for number in range(200):

@@ -157,6 +157,7 @@ def error(name):
     return f"<Error><Code>{name}</Code><Message>Token IQoJb3</Message></Error>"
 
 
+@pytest.mark.slow
 async def test_a_brief_fault_is_retried_in_the_region_of_the_bucket(scripted, s3):
     scripted.script = [(503, error("SlowDown")), (500, ""), (200, "picture")]
     assert await s3.read(Resource("s3://b/a.jpg", "1"), 100) == b"picture"

@@ -144,6 +144,7 @@ async def test_a_process_outlasts_the_signals_that_start_a_drain():
         assert render_processes() == [pid]
 
 
+@pytest.mark.slow
 async def test_a_call_that_needs_most_of_the_memory_waits_for_the_others():
     results = []
 

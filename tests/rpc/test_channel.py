@@ -124,6 +124,7 @@ async def test_an_unread_stream_is_bounded_and_starves_nothing(channel, peer):
         assert len(yielded) < 200
 
 
+@pytest.mark.slow
 async def test_abandoned_streams_give_their_window_back(channel, peer):
     peer.script = lambda *_: deliveries(2, 900_000)
     for _ in range(300):  # More in all than the connection's window.
@@ -132,6 +133,7 @@ async def test_abandoned_streams_give_their_window_back(channel, peer):
     assert (await channel.call(*CREATE)).queue_id == "q"
 
 
+@pytest.mark.slow
 async def test_a_frozen_server_is_noticed_on_a_quiet_stream(connect):
     with PeerProcess() as peers:
         where = peers.get("notification.endpoint")

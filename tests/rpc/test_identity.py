@@ -162,6 +162,7 @@ async def test_a_token_file_is_followed_however_it_was_saved(from_file, path, en
                 await trio.sleep(0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "reason"),
     [

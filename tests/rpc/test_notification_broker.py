@@ -35,6 +35,7 @@ async def broker(channels, peer):
         yield broker
 
 
+@pytest.mark.slow
 class TestConformance(BrokerSuite):
     lacks = frozenset(Feature)
 

@@ -347,6 +347,7 @@ def test_the_token_is_checked_before_anything_else(caller):
     assert caller.rpc("AssociateThumbnail", b"\xff")[0] == "UNAUTHENTICATED"
 
 
+@pytest.mark.slow
 def test_a_configured_issuer_is_checked_before_storage_is_asked():
     with Peers() as peers, Deployment(peers) as deployment:
         serve = deployment.serve(
@@ -403,6 +404,7 @@ def test_bad_messages_get_a_short_and_clear_refusal(caller, request_bytes, statu
     assert 0 < len(reason) < 500
 
 
+@pytest.mark.slow
 def test_a_client_that_never_finishes_its_request_is_refused_and_holds_up_nobody(caller):
     silence = queue.SimpleQueue()
     call = caller.deployment.channel.stream_unary(f"/{wire.THUMBNAIL}/GetThumbnails").future(

@@ -141,6 +141,7 @@ async def test_a_blip_is_ridden_out_and_an_outage_ends_the_run(world, nursery, a
         await world.backfill()
 
 
+@pytest.mark.slow
 def test_the_command_makes_up_for_every_lost_event(deployment, peers):
     def backfill(*args):
         command = deployment.start("backfill", "--json", *args)

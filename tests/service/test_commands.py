@@ -58,6 +58,7 @@ def test_queue_ids_hash_the_prefixes_as_they_were_typed():
         deployment.convert("anonymous.png")
 
 
+@pytest.mark.slow
 def test_a_deleted_queue_and_an_expired_token_need_no_restart(deployment, peers):
     serve, worker = deployment.both()
     for role in "worker", "storage":
@@ -72,6 +73,7 @@ def test_a_deleted_queue_and_an_expired_token_need_no_restart(deployment, peers)
     assert serve.metric("thumbnail_orchestrator_stream_token_reconnects_total") >= 1
 
 
+@pytest.mark.slow
 def test_both_outlast_peers_that_are_killed_or_frozen():
     pings = {"GRPC_KEEPALIVE_INTERVAL": "500ms", "GRPC_KEEPALIVE_TIMEOUT": "1s"}
     quick = {"NACK_REDELIVERY_DELAY_SECS": "1"}
@@ -89,6 +91,7 @@ def test_both_outlast_peers_that_are_killed_or_frozen():
         assert all(command.logs("RECONNECT") for command in commands)
 
 
+@pytest.mark.slow
 def test_sigterm_sends_the_held_nacks(deployment, peers):
     serve, worker = deployment.both()
     peers.storage.fail("Write", times=2)
@@ -105,6 +108,7 @@ def test_sigterm_sends_the_held_nacks(deployment, peers):
     eventually(lambda: [deployment.queue(r)["nacked"] for r in ("worker", "storage")] == [2, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second_signal", [False, True])
 def test_sigterm_finishes_the_work_in_hand_unless_repeated(deployment, peers, second_signal):
     _, worker = deployment.both()
@@ -125,6 +129,7 @@ def test_sigterm_finishes_the_work_in_hand_unless_repeated(deployment, peers, se
         assert peers.storage.count("Read") == 1, "the sizes of a source share one download"
 
 
+@pytest.mark.slow
 def test_work_that_outlasts_the_drain_stays_in_the_queue(deployment, peers):
     _, worker = deployment.both(SHUTDOWN_DRAIN_TIMEOUT="100", OUTBOUND_REQUEST_TIMEOUT="1h")
     peers.storage.stall("Read")
@@ -134,6 +139,7 @@ def test_work_that_outlasts_the_drain_stays_in_the_queue(deployment, peers):
     eventually(lambda: deployment.queue("worker")["ready"] == 2)
 
 
+@pytest.mark.slow
 def test_a_bad_file_is_logged_once_and_costs_only_itself(deployment, peers):
     _, worker = deployment.both(MAX_SOURCE_BYTES="1000")
     peers.storage.put(ROOT + "text.jpg", b"not a picture")
@@ -173,6 +179,7 @@ def test_a_port_in_use_is_named(deployment):
     assert f"cannot listen on 0.0.0.0:{deployment.environment['PORT']}" in serve.stderr
 
 
+@pytest.mark.slow
 def test_probe_ready_tells_whether_the_running_command_is_ready(deployment):
     def probes():
         return [deployment.start(role, "--probe-ready").wait() for role in ("serve", "worker")]

@@ -19,6 +19,7 @@ def test_sigterm_is_heard_before_the_command_has_begun(tmp_path, command, status
         assert run.stop() == status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("role", "other_port"), [("serve", "HEALTH_PORT"), ("worker", "PORT")])
 def test_the_health_check_finds_whichever_role_runs(deployment, role, other_port):
     environment = deployment.environment | {other_port: str(*free_ports(1))}

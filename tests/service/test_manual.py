@@ -3,11 +3,14 @@
 import os
 import subprocess
 
+import pytest
+
 from tests.manual.pages import examples
 from tests.service.running import ROOT
 from tests.support import eventually, picture
 
 
+@pytest.mark.slow
 def test_the_curl_examples_work(deployment, peers):
     script, example_host = "\n".join(examples("docs/thumbnail-api.md", "sh")), "localhost:3000"
     assert example_host in script

@@ -3,11 +3,14 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.service.running import ROOT
 
 OPERATIONS = {"createThumbnails", "getThumbnails", "associateThumbnail", "disassociateThumbnail"}
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_nothing(deployment, peers, tmp_path, monkeypatch):
     # Generated addresses are rarely URLs: take each for a file that exists, to get past storage.
     peers.storage.put(ROOT + "a.usd", b"")

@@ -64,6 +64,7 @@ def publish(peers, name, content, **context):
     return identity
 
 
+@pytest.mark.slow
 def test_one_trace_runs_from_the_storage_event_to_the_association(deployment, peers, collector):
     serve, worker = deployment.both(
         OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=collector.endpoint,
@@ -116,6 +117,7 @@ def test_one_trace_runs_from_the_storage_event_to_the_association(deployment, pe
     }
 
 
+@pytest.mark.slow
 def test_a_trace_passes_through_without_a_collector_and_into_the_logs(deployment, peers):
     _, worker = deployment.both()
     publish(peers, 'a\n{"level": "FORGED"}\x1b.png', b"text", traceparent=TRACEPARENT)
@@ -135,6 +137,7 @@ def test_no_query_of_an_address_reaches_a_log(deployment, peers):
     assert "hunter2" not in str(serve.logs() + worker.logs())
 
 
+@pytest.mark.slow
 def test_a_collector_that_is_down_costs_one_warning(deployment):
     (port,) = free_ports(1)
     settings = {"OTEL_METRIC_EXPORT_INTERVAL": "10", "OTEL_TRACES_EXPORTER": "none"}
