@@ -25,7 +25,7 @@ def test_settings_as_people_type_them(parse, text, value):
 
 
 def test_every_bad_setting_is_named_at_once():
-    flags = {"--size": ["0x5"], "--format": ["avif"], "--quality": ["101"]}
+    flags = {"--size": ["0x5"], "--format": ["tiff"], "--quality": ["101"]}
     with pytest.raises(UsageError) as refusal:
         load(WatchSettings, flags, {"MAX_SOURCE_BYTES": "lots", "NACK_REDELIVERY_DELAY_SECS": "0"})
     names = [problem.partition(":")[0] for problem in refusal.value.args]

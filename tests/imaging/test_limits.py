@@ -82,7 +82,9 @@ def test_a_programs_own_limit_for_pillow_does_not_apply(monkeypatch, format, pil
 def test_an_absurd_output_fails_alone():
     transforms = ["scale_by_width", "scale_and_crop", "fit", "thumbnail"]
     specifications = [Specification(256, 256, transform=name) for name in transforms]
-    refusal, *others = Conversion(saved(Image.new("L", (1, 5000))), specifications, Limits()).run()
+    refusal, *others = (
+        Conversion(saved(Image.new("L", (1, 5000))), specifications, Limits()).run().results
+    )
     assert (refusal.cause, "256x1280000" in str(refusal)) == (Cause.OVER_LIMIT, True)
     assert [(other.width, other.height) for other in others] == [(256, 256), (256, 256), (1, 256)]
 

@@ -28,10 +28,15 @@ class Format(_Choice):
     JPG = "jpeg"
     GIF = "gif"
     WEBP = "webp"
+    AVIF = "avif"
 
     @property
     def content_type(self) -> str:
         return f"image/{self.value}"
+
+
+# The Thumbnail API's protocol has no AVIF.
+API_FORMATS = {name: format for name, format in Format.__members__.items() if name != "AVIF"}
 
 
 class Transform(_Choice):
@@ -88,7 +93,8 @@ class Specification:
     preserve_aspect_ratio: bool = True
 
     def __attrs_post_init__(self) -> None:
-        if self.format in (Format.JPEG, Format.WEBP) and not 1 <= self.quality <= 100:
+        has_quality = self.format in (Format.JPEG, Format.WEBP, Format.AVIF)
+        if has_quality and not 1 <= self.quality <= 100:
             raise ValueError(f"quality must be from 1 to 100, not {self.quality!r}")
 
     def to_message(self) -> dict[str, Any]:

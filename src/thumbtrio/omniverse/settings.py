@@ -11,7 +11,7 @@ from thumbtrio.brokers.notification import NotificationSettings
 from thumbtrio.consumer import ConsumerRole, ConsumeSettings
 from thumbtrio.core.errors import UsageError
 from thumbtrio.core.settings import Setting, boolean, comma_list, duration, integer, setting, sizes
-from thumbtrio.core.specification import Crop, Format, Specification, Transform
+from thumbtrio.core.specification import API_FORMATS, Crop, Format, Specification, Transform
 from thumbtrio.omniverse.ports import RestPort, WorkerPort
 from thumbtrio.pipeline.eligibility import ALL_EXTENSIONS, REFERENCE_EXTENSIONS, Eligibility
 from thumbtrio.pipeline.layout import Layout
@@ -28,6 +28,12 @@ def _restated(settings_class: type, name: str, **changes: Any) -> Any:
     """Another class's setting, for a role in which it is required or has another default."""
     original = attrs.fields_dict(settings_class)[name].metadata[Setting]
     return setting(original.parse, original.meaning, variable=original.variable, **changes)
+
+
+def _api_format(text: str) -> Format:
+    if text.upper() not in API_FORMATS:
+        raise ValueError(f"{text!r} is not among the Thumbnail API's formats: png, jpeg, gif, webp")
+    return Format(text)
 
 
 def _distinct_sizes(text: str) -> tuple[tuple[int, int], ...]:
@@ -75,7 +81,7 @@ class ThumbnailSettings:
         required=True,
     )
     format: Format = setting(
-        Format, "PNG, JPEG, GIF or WEBP.", variable="THUMBNAIL_ENCODING_FORMAT", required=True
+        _api_format, "PNG, JPEG, GIF or WEBP.", variable="THUMBNAIL_ENCODING_FORMAT", required=True
     )
     transform: Transform = setting(
         Transform,

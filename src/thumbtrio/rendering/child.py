@@ -22,7 +22,7 @@ def main() -> None:
 
     from thumbtrio.core.specification import MAX_SIDE
     from thumbtrio.rendering.imaging import Conversion
-    from thumbtrio.rendering.protocol import RenderError
+    from thumbtrio.rendering.protocol import Rendered, RenderError
 
     gc.freeze()
     gc.enable()
@@ -30,14 +30,15 @@ def main() -> None:
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
     source_file = int(sys.argv[1])
 
-    def convert(length: int, specifications: Any, limits: Any, memory: int) -> object:
+    def convert(length: int, specifications: Any, limits: Any, facts: bool, memory: int) -> object:
         # Pillow's own check guards the few allocations that come before ours.
         Image.MAX_IMAGE_PIXELS = max(limits.pixels, MAX_SIDE**2)
         try:
-            conversion = Conversion(os.pread(source_file, length, 0), specifications, limits)
+            source = os.pread(source_file, length, 0)
+            conversion = Conversion(source, specifications, limits, with_facts=facts)
             return conversion.run() if conversion.memory <= memory else conversion.memory
         except RenderError as error:
-            return [error] * len(specifications)
+            return Rendered.failed(error, len(specifications))
 
     with open(0, "rb") as jobs, open(0, "wb", closefd=False) as replies:
 

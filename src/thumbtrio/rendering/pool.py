@@ -7,7 +7,7 @@ import trio
 
 from thumbtrio.core.specification import Specification
 from thumbtrio.rendering.process import RenderProcess
-from thumbtrio.rendering.protocol import Cause, Limits, Renderer, RenderError, Thumbnail
+from thumbtrio.rendering.protocol import Cause, Limits, Rendered, Renderer, RenderError, Thumbnail
 from thumbtrio.runtime.budget import MemoryBudget
 
 
@@ -36,21 +36,31 @@ class _Pool:
     async def render(
         self, source: bytes, specifications: Sequence[Specification]
     ) -> Sequence[Thumbnail | RenderError]:
+        return (await self._run(source, specifications, facts=False)).results
+
+    async def convert(self, source: bytes, specifications: Sequence[Specification]) -> Rendered:
+        return await self._run(source, specifications, facts=True)
+
+    async def _run(
+        self, source: bytes, specifications: Sequence[Specification], facts: bool
+    ) -> Rendered:
         try:
             self.limits.check_source(len(source))
             async with self._slots, self._borrow() as process:
                 # Most pictures fit an equal share. Only the process can read a header, so for
                 # the others it names the amount, and the job is sent again once that is free.
-                reply: list[Thumbnail | RenderError] | int = self._share
+                reply: Rendered | int = self._share
                 while isinstance(reply, int):
                     async with self._budget.reserve(reply):
-                        reply = await process.render(source, specifications, self.limits, reply)
+                        reply = await process.render(
+                            source, specifications, self.limits, facts, reply
+                        )
                 return reply
         except RenderError as error:
-            return [error] * len(specifications)
+            return Rendered.failed(error, len(specifications))
         except OSError as error:
             failure = RenderError(Cause.CRASHED, f"cannot run a render process: {error}")
-            return [failure] * len(specifications)
+            return Rendered.failed(failure, len(specifications))
 
     @asynccontextmanager
     async def _borrow(self) -> AsyncIterator[RenderProcess]:

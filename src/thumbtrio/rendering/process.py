@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import trio
 
 from thumbtrio.core.specification import Specification
-from thumbtrio.rendering.protocol import Cause, Limits, RenderError, Thumbnail
+from thumbtrio.rendering.protocol import Cause, Limits, Rendered, RenderError
 
 # -P keeps the script's folder, like the current one, out of the import path.
 _COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("child.py")))
@@ -68,8 +68,13 @@ class RenderProcess:
         return self._child.poll() is None
 
     async def render(
-        self, source: bytes, specifications: Sequence[Specification], limits: Limits, memory: int
-    ) -> list[Thumbnail | RenderError] | int:
+        self,
+        source: bytes,
+        specifications: Sequence[Specification],
+        limits: Limits,
+        facts: bool,
+        memory: int,
+    ) -> Rendered | int:
         """The results, or the bytes of memory that the job needs if `memory` is too little."""
         try:
             if not self._ready:
@@ -81,8 +86,8 @@ class RenderProcess:
             else:
                 self._share(source)
             with trio.fail_after(limits.seconds):
-                await self._send((len(source), specifications, limits, memory))
-                reply: list[Thumbnail | RenderError] | int = await self._receive()
+                await self._send((len(source), specifications, limits, facts, memory))
+                reply: Rendered | int = await self._receive()
         except trio.TooSlowError:
             raise RenderError(Cause.TIMED_OUT, f"not done after {limits.seconds:g} s") from None
         except (EOFError, ConnectionError):

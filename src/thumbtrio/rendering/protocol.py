@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, Self
 
 import attrs
 
@@ -87,10 +87,15 @@ def check_limit(amount: int, limit: int, fact: str) -> None:
 
 @attrs.frozen
 class Rendered:
-    """`facts` is None if the source could not be decoded; every result is then its error."""
+    """`facts` is None if the source could not be decoded; `error`, and every result, says why."""
 
     facts: Facts | None
     results: Sequence[Thumbnail | RenderError]
+    error: RenderError | None = None
+
+    @classmethod
+    def failed(cls, error: RenderError, count: int) -> Self:
+        return cls(None, [error] * count, error)
 
 
 class Renderer(Protocol):
@@ -104,3 +109,6 @@ class Renderer(Protocol):
 
         A bad source gives its error as every result; it is not raised.
         """
+
+    async def convert(self, source: bytes, specifications: Sequence[Specification]) -> Rendered:
+        """Like `render`, with the source's facts. With no specification, it finds only those."""

@@ -6,7 +6,7 @@ import trio
 
 from thumbtrio.core.specification import Specification
 from thumbtrio.records.values import recipe
-from thumbtrio.rendering.protocol import Cause, Limits, RenderError, Thumbnail
+from thumbtrio.rendering.protocol import Cause, Facts, Limits, Rendered, RenderError, Thumbnail
 
 
 class FakeRenderer:
@@ -30,3 +30,10 @@ class FakeRenderer:
         if source.startswith(b"corrupt"):
             return [RenderError(Cause.CORRUPT, "the picture is corrupt")] * len(specifications)
         return [Thumbnail(self.thumbnail_of(source, s), s.width, s.height) for s in specifications]
+
+    async def convert(self, source: bytes, specifications: Sequence[Specification]) -> Rendered:
+        results = await self.render(source, specifications)
+        if source.startswith(b"corrupt"):
+            error = RenderError(Cause.CORRUPT, "the picture is corrupt")
+            return Rendered.failed(error, len(specifications))
+        return Rendered(Facts("image", 640, 480, "IAgCBYCIiIiIiIiIiIiIiIiIiIiI"), results)

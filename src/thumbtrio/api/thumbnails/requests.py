@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails
 
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.errors import Code, ServiceError
-from thumbtrio.core.specification import MAX_SIDE, Crop, Format, Transform
+from thumbtrio.core.specification import API_FORMATS, MAX_SIDE, Crop, Format, Transform
 
 MAX_TEXT = 2048
 MAX_ITEMS = 1000
@@ -55,7 +55,7 @@ Address = Annotated[
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE), BeforeValidator(_whole)]
 Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31), BeforeValidator(_whole)]
 Encoding = Annotated[
-    Literal[*Format.__members__],  # type: ignore[valid-type]
+    Literal[*API_FORMATS],  # type: ignore[valid-type]
     AfterValidator(lambda name: Format[name].name),
 ]
 TransformName = Literal[*Transform.__members__]  # type: ignore[valid-type]

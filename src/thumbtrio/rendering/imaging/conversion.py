@@ -1,6 +1,7 @@
 """One source to all of its thumbnails: read the header, check the limits, decode once."""
 
 import math
+import operator
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,9 +13,18 @@ from thumbtrio.core.specification import MAX_SIDE, Format, Specification
 from thumbtrio.rendering.imaging.decoders import open_decoder
 from thumbtrio.rendering.imaging.drawing import draw
 from thumbtrio.rendering.imaging.encoders import encode
-from thumbtrio.rendering.imaging.geometry import Plan, plan_for, turned
+from thumbtrio.rendering.imaging.geometry import Box, Plan, plan_for, turned
 from thumbtrio.rendering.imaging.picture import Picture
-from thumbtrio.rendering.protocol import Cause, Limits, RenderError, Thumbnail, check_limit
+from thumbtrio.rendering.imaging.thumbhash import GRID, thumbhash
+from thumbtrio.rendering.protocol import (
+    Cause,
+    Facts,
+    Limits,
+    Rendered,
+    RenderError,
+    Thumbnail,
+    check_limit,
+)
 
 # The most that WebP can hold. Only a transform that leaves one side free can exceed it.
 MAX_OUTPUT_SIDE = 16383
@@ -22,6 +32,7 @@ MAX_OUTPUT_SIDE = 16383
 _BYTES_PER_OUTPUT_PIXEL = 28
 # A busy picture is decoded again, as if for a thumbnail this many times larger.
 _CAREFUL = 8 / 3
+_OVERVIEW_SIDE = 4 * GRID
 _DEFAULT_LIMITS = Limits()
 
 
@@ -34,7 +45,7 @@ def render(
     `thumbtrio.rendering.open_render_pool` can also stop a decoder that hangs or crashes.
     """
     thumbnails = []
-    for result in Conversion(source, specifications, limits).run():
+    for result in Conversion(source, specifications, limits).run().results:
         if isinstance(result, RenderError):
             raise result
         thumbnails.append(result)
@@ -54,8 +65,14 @@ class Conversion:
     """
 
     def __init__(
-        self, source: bytes, specifications: Iterable[Specification], limits: Limits
+        self,
+        source: bytes,
+        specifications: Iterable[Specification],
+        limits: Limits,
+        *,
+        with_facts: bool = False,
     ) -> None:
+        self._with_facts = with_facts
         limits.check_source(len(source))
         self._source, self._seconds = bytes(source), limits.seconds
         with _failing_as(Cause.CORRUPT, "damaged image"):
@@ -72,26 +89,39 @@ class Conversion:
                 for wanted in specifications
             ]
             self._plans = {output.plan for output in self._outputs if not _is_absurd(output.plan)}
-            self._shrink = min((plan.shrink(self._size) for plan in self._plans), default=1)
+            overview = min(width, _OVERVIEW_SIDE), min(height, _OVERVIEW_SIDE)
+            self._overview = Plan(Box(), overview, overview)
+            self._shrink = min(plan.shrink(self._size) for plan in self._plans or [self._overview])
             self._careful_shrink = self._shrink / _CAREFUL
             if self._peak_memory(self._careful_shrink) > limits.memory_bytes:
                 self._careful_shrink = self._shrink
             self.memory = self._peak_memory(self._careful_shrink)
         check_limit(self.memory, limits.memory_bytes, "the conversion needs {:,} bytes of memory")
 
-    def run(self) -> list[Thumbnail | RenderError]:
+    def run(self) -> Rendered:
         """Call once."""
         deadline = time.monotonic() + self._seconds
         # Keyed by output: a small source is often the same thumbnail at every size.
         results: dict[_Output, Thumbnail | RenderError] = {}
+        facts = overview = None
         with _failing_as(Cause.CORRUPT, "damaged image"):
-            drawings = draw(self._decode(), self._size, self._plans) if self._plans else ()
-            for plan, image in drawings:
+            picture = self._decode() if self._plans or self._with_facts else None
+            for plan, image in draw(picture, self._size, self._plans) if picture else ():
                 if time.monotonic() > deadline:
                     raise RenderError(Cause.TIMED_OUT, f"not done after {self._seconds:g} s")
                 for output in {output for output in self._outputs if output.plan == plan}:
                     results[output] = _encoded(image, output)
-        return [results.get(output) or _refusal(output.plan) for output in self._outputs]
+                if self._is_overview(plan):
+                    overview = image
+            if picture and self._with_facts:
+                overview = overview or picture.view(Box(), self._overview.size).in_srgb()
+                facts = Facts("image", *self._size, thumbhash(overview, self._size))
+        return Rendered(facts, [results.get(out) or _refusal(out.plan) for out in self._outputs])
+
+    def _is_overview(self, plan: Plan) -> bool:
+        """Whether its thumbnail shows the whole picture, finely enough for a ThumbHash."""
+        is_fine = all(map(operator.ge, plan.size, self._overview.size))
+        return is_fine and plan.box == Box() and not plan.padded
 
     def _decode(self) -> Picture:
         picture = self._decoder.decode(self._shrink)
@@ -104,15 +134,16 @@ class Conversion:
         return picture
 
     def _peak_memory(self, shrink: float) -> int:
-        if not self._plans:
+        plans = self._plans | {self._overview} if self._with_facts else self._plans
+        if not plans:
             return 0
         width, height = (side / self._decoder.reduction(shrink) for side in self._size)
         # The resizer's first pass shrinks only one side of the box.
         first_pass = max(
             max(width * plan.box.width * plan.size[1], height * plan.box.height * plan.size[0])
-            for plan in self._plans
+            for plan in plans
         )
-        outputs = sum(math.prod(plan.canvas) for plan in self._plans) * _BYTES_PER_OUTPUT_PIXEL
+        outputs = sum(math.prod(plan.canvas) for plan in plans) * _BYTES_PER_OUTPUT_PIXEL
         decoding = 2 * len(self._source) + self._decoder.memory(shrink)
         return decoding + 4 * math.ceil(first_pass) + outputs
 

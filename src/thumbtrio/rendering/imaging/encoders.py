@@ -9,12 +9,17 @@ from PIL import Image, ImageChops
 from thumbtrio.core.specification import Format
 from thumbtrio.rendering.imaging import png_chunks
 from thumbtrio.rendering.imaging.colour import on_white
+from thumbtrio.rendering.signature import sign
 
 _FILTER_UP = b"\x02"
 _TRANSPARENT = 255
 
 
 def encode(image: Image.Image, format: Format, quality: int) -> bytes:
+    return sign(_unsigned(image, format, quality), format)
+
+
+def _unsigned(image: Image.Image, format: Format, quality: int) -> bytes:
     match format:
         case Format.JPEG | Format.JPG:
             # Past 90, halved colour resolution would be the largest loss left.
@@ -23,6 +28,8 @@ def encode(image: Image.Image, format: Format, quality: int) -> bytes:
         case Format.WEBP:
             # Method 2 takes under half the time of the default, for a few percent more bytes.
             return _save(image, "WebP", quality=quality, method=2)
+        case Format.AVIF:
+            return _save(image, "Avif", quality=round(quality * 65 / 85), speed=9, max_threads=1)
         case Format.PNG:
             return _png(image)
         case Format.GIF:
