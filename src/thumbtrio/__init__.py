@@ -9,7 +9,8 @@ The layers, from the outside in; each imports only from those below it::
     pipeline                the orchestrator, the worker and scans
     consumer, rendering     the consume session; from a source to its thumbnails
     records                 a protocol, with its adapters as submodules
-    brokers, storage, rpc   two more protocols, and gRPC
+    brokers, storage        two more protocols
+    rpc                     gRPC clients and servers
     auth, runtime, core     tokens; Trio plumbing; values and rules
 """
 

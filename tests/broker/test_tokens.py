@@ -19,7 +19,7 @@ from tests.broker.command import (
 )
 from tests.peers.oidc import AUDIENCE, OidcPeer
 from thumbtrio.api.notification import permissions as may
-from thumbtrio.auth.tokens import TokenSettings
+from thumbtrio.auth.settings import TokenSettings
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.settings import load
 

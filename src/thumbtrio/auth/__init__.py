@@ -1,1 +1,1 @@
-"""Tokens: the service's own (`credentials`, `identity`), and its callers' (`tokens`, `oidc`)."""
+"""Tokens: our own (`credentials`, `identity`), and callers' (`settings`, `tokens`, `oidc`)."""

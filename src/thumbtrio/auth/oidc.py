@@ -6,11 +6,12 @@ import ssl
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import httpx
 import jwt
 import trio
 
-from thumbtrio.auth.tokens import Principal, TokenSettings, missing_token
+from thumbtrio.auth.tokens import Principal, missing_token
 from thumbtrio.core.errors import Code, ServiceError
 
 log = logging.getLogger(__name__)
@@ -24,9 +25,17 @@ _KEYS_LIFETIME = 600
 _REFETCH_GAP = 5  # So that made-up key ids cannot turn us against the provider.
 
 
+@attrs.frozen
+class ClaimRules:
+    audiences: tuple[str, ...]
+    identity_claim: str
+    permission_claims: tuple[str, ...]
+
+
 class OidcVerifier:
-    def __init__(self, settings: TokenSettings, tls: ssl.SSLContext) -> None:
-        self._settings = settings
+    def __init__(self, discovery_url: str, rules: ClaimRules, tls: ssl.SSLContext) -> None:
+        self._discovery_url = discovery_url
+        self._rules = rules
         self._tls = tls
         self._issuer = ""
         self._keys: dict[str | None, jwt.PyJWK] = {}
@@ -46,7 +55,7 @@ class OidcVerifier:
                 token,
                 jwt.Key.load(published.key, algorithm),  # Many providers publish no algorithm.
                 [algorithm],
-                audience=self._settings.audiences,
+                audience=self._rules.audiences,
                 issuer=self._issuer,
                 leeway=_CLOCK_SKEW,
                 options={"require": ["exp"]},
@@ -54,16 +63,16 @@ class OidcVerifier:
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
             # Only the error's kind: its text can quote the token.
             raise _invalid(type(error).__name__) from None
-        identity = claims.get(self._settings.identity_claim)
+        identity = claims.get(self._rules.identity_claim)
         if not (identity and isinstance(identity, str)):
-            raise _invalid(f"it has no {self._settings.identity_claim} claim")
+            raise _invalid(f"it has no {self._rules.identity_claim} claim")
         principal = Principal(identity, frozenset(self._permissions(claims)), float(claims["exp"]))
         if principal.seconds_left() <= 0:  # The leeway is for tokens from the near future.
             raise _invalid(jwt.ExpiredSignatureError.__name__)
         return principal
 
     def _permissions(self, claims: dict[str, Any]) -> Iterator[str]:
-        for name in self._settings.permission_claims:
+        for name in self._rules.permission_claims:
             match claims.get(name):
                 case str(text):
                     yield from text.split()
@@ -90,7 +99,7 @@ class OidcVerifier:
         try:
             with trio.fail_after(_FETCH_TIMEOUT):
                 async with httpx.AsyncClient(verify=self._tls) as client:
-                    provider = await _get_json(client, self._settings.discovery_url or "")
+                    provider = await _get_json(client, self._discovery_url)
                     published = await _get_json(client, provider["jwks_uri"])
             keys = [key for key in jwt.PyJWKSet(published["keys"]) if key.public_key_use != "enc"]
             self._issuer, self._keys = provider["issuer"], {key.key_id: key for key in keys}

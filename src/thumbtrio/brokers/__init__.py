@@ -3,12 +3,13 @@
 import enum
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from datetime import datetime
 from typing import Protocol
 
 import attrs
 
 from thumbtrio.core.errors import ServiceError
+from thumbtrio.core.events import DeadLetter as DeadLetter
+from thumbtrio.core.events import DeathReason as DeathReason
 from thumbtrio.core.events import Delivery, Event
 from thumbtrio.core.filters import FilterGroup
 
@@ -17,25 +18,6 @@ from thumbtrio.core.filters import FilterGroup
 class EnsuredQueue:
     queue_id: str
     created: bool
-
-
-class DeathReason(enum.Enum):
-    DELIVERY_LIMIT = enum.auto()
-    EXPIRED = enum.auto()
-    MAXLEN = enum.auto()
-    UNSPECIFIED = enum.auto()
-
-
-@attrs.frozen
-class DeadLetter:
-    """A message that left its queue unacknowledged. The tag belongs to one stream."""
-
-    tag: int
-    events: tuple[Event, ...]
-    reason: DeathReason
-    queue_id: str
-    delivery_count: int
-    dead_lettered_at: datetime
 
 
 class Action(enum.Enum):

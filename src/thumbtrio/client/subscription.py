@@ -1,6 +1,7 @@
 """Events as they happen, from a non-durable queue, through lost connections and expired tokens."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,10 +12,10 @@ import trio
 
 from thumbtrio.auth.credentials import Credentials, FixedToken, with_one_refresh
 from thumbtrio.client.taps import Groups, OpenTap, Tap
-from thumbtrio.consumer.reconnect import backoff
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Event
 from thumbtrio.core.filters import FilterGroup
+from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.runtime.tasks import gather, open_service_nursery
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 _BUFFER = 256
 _HEALTHY_AFTER = 5.0
 # A queue waits 20 s for us by default, so several attempts have to fit in that.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_BACKOFF = Backoff(0.1, 3.0)
 
 
 @attrs.define
@@ -44,7 +45,9 @@ class LiveEvents:
         self._credentials = credentials
         self._groups = groups
         self._token: str | None = None
-        self._attached_at: float | None = None  # None before the first time.
+        self._attached_at = math.inf  # Infinite until the current attempt has attached.
+        self._has_attached = False
+        self._warned = False
         self._events: deque[Event] = deque()
         self._update: _Update | None = None
         self._error: ServiceError | None = None
@@ -83,24 +86,27 @@ class LiveEvents:
         await self._waiting.park()
 
     async def _stay_attached(self) -> None:
-        failures = 0
-        while True:
-            began = trio.current_time()
-            try:
-                await with_one_refresh(self._credentials, self._attach)
-            except ServiceError as error:
-                if self._is_final(error):
-                    self._error = error
-                    self._waiting.unpark_all()
-                    return
-                assert self._attached_at is not None
-                healthy = began <= self._attached_at <= trio.current_time() - _HEALTHY_AFTER
-                failures = 1 if healthy else failures + 1
-                self._recover(error, failures)
-                await trio.sleep(backoff(failures, _FIRST_PAUSE, 16, _LONGEST_PAUSE))
+        async def attempt() -> None:
+            self._attached_at = math.inf
+            await with_one_refresh(self._credentials, self._attach)
+
+        try:
+            await retry(
+                attempt,
+                _BACKOFF,
+                on=lambda error: not self._is_final(error),
+                before_pause=self._recover,
+                made_progress=self._was_healthy,
+            )
+        except ServiceError as error:
+            self._error = error
+            self._waiting.unpark_all()
+
+    def _was_healthy(self) -> bool:
+        return trio.current_time() >= self._attached_at + _HEALTHY_AFTER
 
     def _is_final(self, error: ServiceError) -> bool:
-        if self._attached_at is None:
+        if not self._has_attached:
             return True  # A wrong address should be an error, not a silence.
         if error.code is Code.UNAUTHENTICATED:
             return isinstance(self._credentials, FixedToken)
@@ -109,19 +115,21 @@ class LiveEvents:
     def _refuses_update(self, error: ServiceError) -> bool:
         return bool(self._update) and error.code in (Code.INVALID_ARGUMENT, Code.PERMISSION_DENIED)
 
-    def _recover(self, error: ServiceError, failures: int) -> None:
+    def _recover(self, error: ServiceError) -> None:
         if self._refuses_update(error):
             self._finish_update(error)
         elif error.code is Code.NOT_FOUND and self._token:
             log.warning("[SUBSCRIPTION] The queue is gone; events may have been missed")
             self._token = None
             self.gaps += 1
-        elif failures == 1:
+        elif self._was_healthy() or not self._warned:
+            self._warned = True
             log.warning("[SUBSCRIPTION] Reconnecting: %s", error)
 
     async def _attach(self) -> None:
         async with self._open_tap(self._token, self._groups) as tap:
             self._token, self._attached_at = tap.token, trio.current_time()
+            self._has_attached = True
             self._waiting.unpark_all()
             await gather(lambda job: job(tap), [self._fill, self._apply_updates])
 
@@ -161,7 +169,7 @@ async def open_subscription(
     live = LiveEvents(open_tap, credentials, _checked(groups))
     async with open_service_nursery() as services:
         services.start_soon(live._stay_attached)
-        while live._attached_at is None:
+        while not live._has_attached:
             await live._wait_change()
         try:
             yield live

@@ -1,5 +1,6 @@
 """What travels through a broker."""
 
+import enum
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -42,6 +43,25 @@ class Delivery:
 
     tag: int
     events: tuple[Event, ...]
+
+
+class DeathReason(enum.Enum):
+    DELIVERY_LIMIT = enum.auto()
+    EXPIRED = enum.auto()
+    MAXLEN = enum.auto()
+    UNSPECIFIED = enum.auto()
+
+
+@attrs.frozen
+class DeadLetter:
+    """A message that left its queue unacknowledged. The tag belongs to one stream."""
+
+    tag: int
+    events: tuple[Event, ...]
+    reason: DeathReason
+    queue_id: str
+    delivery_count: int
+    dead_lettered_at: datetime
 
 
 def storage_created(address: str, identity: str) -> Event:

@@ -6,7 +6,7 @@ import attrs
 
 from thumbtrio.api.listening import ListenAddress, listen_address
 from thumbtrio.auth.identity import IdentitySettings
-from thumbtrio.auth.tokens import TokenSettings
+from thumbtrio.auth.settings import TokenSettings
 from thumbtrio.brokers.notification import NotificationSettings
 from thumbtrio.consumer import ConsumerRole, ConsumeSettings
 from thumbtrio.core.errors import UsageError

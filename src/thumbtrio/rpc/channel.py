@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self, TypeVar
 
 import attrs
@@ -18,12 +18,13 @@ from thumbtrio.rpc.link import ClientLink, NotBegun
 from thumbtrio.rpc.messages import Method, Request, Response
 from thumbtrio.rpc.stream import Stream, frame
 from thumbtrio.runtime.bridge import Bridge
+from thumbtrio.runtime.retry import Backoff, retry
 
 T = TypeVar("T")
 TraceHeaders = Callable[[], Mapping[str, str]]
 
 MAX_RESPONSE_BYTES = 64 * 2**20
-_PAUSES_WHEN_REFUSED = (0, 0.01, 0.05, 0.25)
+_REFUSED_ATTEMPTS, _REFUSED_BACKOFF = 5, Backoff(0.02, 0.25, jitter=False)
 
 
 class ClientStream(Stream[Response, Request]):
@@ -166,11 +167,12 @@ class Channel:
 
     async def persistently(self, call: Callable[[], Awaitable[T]]) -> T:
         """Make a call, and again if the server never began it or wants a fresher token."""
-        for pause in _PAUSES_WHEN_REFUSED:
-            with suppress(NotBegun):
-                return await with_one_refresh(self.credentials, call)
-            await trio.sleep(pause)
-        return await with_one_refresh(self.credentials, call)
+        return await retry(
+            lambda: with_one_refresh(self.credentials, call),
+            _REFUSED_BACKOFF,
+            attempts=_REFUSED_ATTEMPTS,
+            on=lambda error: isinstance(error, NotBegun),
+        )
 
     @asynccontextmanager
     async def stream(

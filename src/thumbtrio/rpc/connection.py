@@ -58,6 +58,8 @@ class _CorkedTransport:
 class Connection(protocol.H2Protocol, protocol.AbstractHandler):
     """A server's connection if it has `on_request`, which returns the new link's listener."""
 
+    h2: H2Connection
+
     def __init__(
         self,
         bridge: Bridge,

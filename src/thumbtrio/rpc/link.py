@@ -7,18 +7,17 @@ Here nothing waits to read: bytes go to Trio as they arrive, and HTTP/2's window
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import Protocol, cast
 
 from grpclib import protocol
 from grpclib.client import _H2_TO_GRPC_STATUS_MAP
 from grpclib.metadata import decode_grpc_message, encode_grpc_message
+from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error, NoAvailableStreamIDError
 
 from thumbtrio.core.errors import Code, ServiceError
-
-if TYPE_CHECKING:
-    from thumbtrio.rpc.connection import Connection
+from thumbtrio.runtime.bridge import Bridge
 
 Headers = list[tuple[str, str]]
 
@@ -40,13 +39,24 @@ class Listener(Protocol):
         """The peer will send no more. With an error, the stream is dead as well."""
 
 
+class Owner(Protocol):
+    """What a link needs of its connection."""
+
+    bridge: Bridge
+    connection: protocol.Connection
+    processor: protocol.EventsProcessor
+    h2: H2Connection
+    transport: asyncio.Transport
+    retired: bool
+
+
 class Link(protocol.Stream):
     """One stream. A single task writes for it, so a message is never left half sent."""
 
     listener: Listener
     release: Callable[[], None] | None = None
 
-    def __init__(self, owner: "Connection", stream_id: int | None = None) -> None:
+    def __init__(self, owner: Owner, stream_id: int | None = None) -> None:
         self._owner = owner
         self._to_trio = owner.bridge.to_trio
         self._outbox: list[bytes] = []

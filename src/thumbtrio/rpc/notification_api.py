@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from thumbtrio.brokers import DeadLetter, DeathReason
-from thumbtrio.core.events import Event
+from thumbtrio.core.events import DeadLetter, DeathReason, Event
 from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter
 from thumbtrio.rpc.generated.nvidia.omniverse.notifications.consumer import v1beta as consumer
 from thumbtrio.rpc.generated.nvidia.omniverse.notifications.publisher import v1beta as publisher

@@ -1,6 +1,5 @@
 """Trying a call again, with growing pauses."""
 
-import itertools
 import math
 import random
 from collections.abc import Awaitable, Callable
@@ -35,14 +34,19 @@ async def retry(
     attempts: float = math.inf,
     on: Callable[[ServiceError], bool] = lambda error: error.retryable,
     before_pause: Callable[[ServiceError], object] = lambda error: None,
+    made_progress: Callable[[], bool] = lambda: False,
 ) -> T:
-    """Call until it returns. Raises the error that `on` refuses, or that of the last attempt."""
-    for failures in itertools.count(1):
+    """Call until it returns. Raises the error that `on` refuses, or that of the last attempt.
+
+    An attempt that `made_progress` before it failed, as a long stream does, restarts the count.
+    """
+    failures = 0
+    while True:
         try:
             return await call()
         except ServiceError as error:
+            failures = 1 if made_progress() else failures + 1
             if failures >= attempts or not on(error):
                 raise
             before_pause(error)
         await trio.sleep(backoff.after(failures))
-    raise AssertionError("unreachable")

@@ -1,13 +1,11 @@
-"""The OpenAPI document of the REST face. Its schemas come from the models that parse requests."""
+"""The OpenAPI document of the Notification API."""
 
 import functools
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
-
 import thumbtrio
 from thumbtrio.api.notification import bodies, rules
+from thumbtrio.api.openapi import Body, Builder, Schema
 
 PREFIX = "/api/v1beta"
 
@@ -33,41 +31,30 @@ _QUEUE_ID = {
 
 
 @functools.cache
-def document(needs_token: bool) -> dict[str, Any]:
-    models: list[type[BaseModel]] = [bodies.FilterGroup]
-
-    def json(model: type[BaseModel]) -> dict[str, Any]:
-        models.append(model)
-        return {"application/json": {"schema": _reference(model)}}
+def document(needs_token: bool) -> Schema:
+    api = Builder("thumbtrio Notification API", thumbtrio.__version__, "bearer")
+    refusals = {status: api.response(why, bodies.Refusal) for status, why in _REFUSALS.items()}
+    stream = {"description": _FRAMES, "content": {"text/event-stream": {}}}
 
     def operation(
-        name: str,
-        summary: str,
-        reply: type[BaseModel] | None,
-        body: type[BaseModel] | None = None,
-        **more: Any,
-    ) -> dict[str, Any]:
-        refusal = json(bodies.Refusal)
-        responses = {
-            str(n): {"description": why, "content": refusal} for n, why in _REFUSALS.items()
-        }
-        responses["200"] = (
-            {"description": "Done.", "content": json(reply)}
-            if reply
-            else {"description": _FRAMES, "content": {"text/event-stream": {}}}
-        )
-        if body:
-            more["requestBody"] = {"required": True, "content": json(body)}
-        return {"operationId": name, "summary": summary, "responses": responses, **more}
+        name: str, summary: str, reply: Body | None, body: Body | None = None, **fields: Any
+    ) -> Schema:
+        success = api.response("Done.", reply) if reply else stream
+        return api.operation(name, {200: success, **refusals}, body, summary=summary, **fields)
+
+    def groups(name: str, description: str) -> Schema:
+        items = api.schema(bodies.FilterGroup)
+        schema = {"type": "array", "items": items, "maxItems": bodies.MAX_GROUPS}
+        content = {"application/json": {"schema": schema}}
+        return {"name": name, "in": "query", "description": description, "content": content}
 
     create = operation("createQueue", "Ensure a durable queue", bodies.Queue, bodies.NewQueue)
-    create["responses"]["201"] = {
-        "description": "A queue with the id that was asked for is new.",
-        "content": json(bodies.Queue),
-    }
+    create["responses"]["201"] = api.response(
+        "A queue with the id that was asked for is new.", bodies.Queue
+    )
     subscription = [
-        _groups("filter_groups", "Required without a token, and for an update."),
-        _groups("previous_filter_groups", "With a token and filter_groups: what to replace."),
+        groups("filter_groups", "Required without a token, and for an update."),
+        groups("previous_filter_groups", "With a token and filter_groups: what to replace."),
         {"name": "Last-Event-ID", "in": "header", "schema": _TOKEN},
         {"name": "reconnect_token", "in": "query", "schema": _TOKEN, "deprecated": True},
     ]
@@ -96,31 +83,7 @@ def document(needs_token: bool) -> dict[str, Any]:
             "get": operation("channelPool", "Count open streams", bodies.ChannelPool, security=[])
         },
     }
-    _, schemas = models_json_schema(
-        [(model, "validation") for model in dict.fromkeys(models)],
-        ref_template="#/components/schemas/{model}",
+    return api.document(
+        {PREFIX + path: item for path, item in paths.items()},
+        security=api.bearer if needs_token else [],
     )
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "thumbtrio Notification API", "version": thumbtrio.__version__},
-        "security": [{"bearer": []}] if needs_token else [],
-        "paths": {PREFIX + path: item for path, item in paths.items()},
-        "components": {
-            "schemas": schemas["$defs"],
-            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
-        },
-    }
-
-
-def _reference(model: type[BaseModel]) -> dict[str, str]:
-    return {"$ref": f"#/components/schemas/{model.__name__}"}
-
-
-def _groups(name: str, description: str) -> dict[str, Any]:
-    schema = {
-        "type": "array",
-        "items": _reference(bodies.FilterGroup),
-        "maxItems": bodies.MAX_GROUPS,
-    }
-    content = {"application/json": {"schema": schema}}
-    return {"name": name, "in": "query", "description": description, "content": content}

@@ -3,7 +3,7 @@
 import attrs
 
 from thumbtrio.api.listening import ListenAddress, TlsSettings, is_loopback, listen_address
-from thumbtrio.auth.tokens import TokenSettings
+from thumbtrio.auth.settings import TokenSettings
 from thumbtrio.core.errors import UsageError
 from thumbtrio.core.settings import boolean, comma_list, duration, integer, setting
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import orjson
-from pydantic.json_schema import models_json_schema
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from thumbtrio import __version__
+from thumbtrio.api.openapi import Builder, Schema, query_parameters, reference
 from thumbtrio.api.thumbnails.requests import (
     MAX_ITEMS,
     NOT_BLANK,
@@ -18,16 +18,12 @@ from thumbtrio.api.thumbnails.requests import (
     CreateRequest,
     DisassociateRequest,
     ListRequest,
-    Model,
 )
 from thumbtrio.api.thumbnails.service import LOSSY
-
-Schema = dict[str, Any]
 
 THUMBNAILS, ASSOCIATIONS = "/v1alpha/thumbnails", "/v1alpha/associations"
 DOCUMENT = "/api-docs/openapi.json"
 
-_REF = "#/components/schemas/{model}"
 _TEXT = {"type": "string"}
 _ERRORS = {
     400: "The request is invalid.",
@@ -70,91 +66,64 @@ def documentation_routes(defaults: Mapping[str, Any]) -> list[BaseRoute]:
 
 
 def openapi(defaults: Mapping[str, Any]) -> Schema:
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "Thumbnail API", "version": f"v1alpha (thumbtrio {__version__})"},
-        "paths": _paths(),
-        "components": {
-            "schemas": _request_schemas(defaults) | _reply_schemas(),
-            "securitySchemes": {"bearer_auth": {"type": "http", "scheme": "bearer"}},
-        },
-    }
+    api = Builder("Thumbnail API", f"v1alpha (thumbtrio {__version__})", "bearer_auth")
+    document = api.document(_paths(api))
+    schemas = document["components"]["schemas"]
+    _add_request_rules(schemas, defaults)
+    schemas |= _reply_schemas()
+    return document
 
 
-def _paths() -> Schema:
-    create = _operation(
+def _paths(api: Builder) -> Schema:
+    def operation(
+        name: str, summary: str, replies: Mapping[int, Schema], *errors: int, **fields: Any
+    ) -> Schema:
+        refusals = {n: api.response(_ERRORS[n], "Error") for n in (400, 401, 408, *errors)}
+        responses = {**refusals, **replies}
+        return api.operation(name, responses, summary=summary, security=api.bearer, **fields)
+
+    create = operation(
         "createThumbnails",
         "Queue thumbnails of a file.",
-        {202: _reply("At least one is queued.", "CreateReply")},
-        (403, 404, 413, 415, 502),
+        {202: api.response("At least one is queued.", "CreateReply")},
+        *(403, 404, 413, 415, 502),
+        body=CreateRequest,
     )
-    find = _operation(
+    find = operation(
         "getThumbnails",
         "List the thumbnails of a file or a folder.",
-        {200: _reply("The first 1000, by thumbnail address.", "ListReply")},
-        (403, 502),
+        {200: api.response("The first 1000, by thumbnail address.", "ListReply")},
+        *(403, 502),
+        parameters=query_parameters(ListRequest),
     )
-    associate = _operation(
+    associate = operation(
         "associateThumbnail",
         "Record a picture as a thumbnail of a file or a folder.",
         {204: {"description": "It is stored."}},
-        (413, 415, 500),
+        *(413, 415, 500),
+        body=AssociateRequest,
     )
-    disassociate = _operation(
+    disassociate = operation(
         "disassociateThumbnail",
         "Remove one association. The picture stays.",
         {
-            200: _reply("It is removed, or there was none.", "DisassociateReply"),
-            502: _reply("Storage failed.", "DisassociateReply"),
+            200: api.response("It is removed, or there was none.", "DisassociateReply"),
+            502: api.response("Storage failed.", "DisassociateReply"),
         },
-        (),
+        parameters=query_parameters(DisassociateRequest),
     )
-    healthy = {"200": _reply("All is well.", "Health")}
-    unhealthy = {"503": _reply("The service is stopping.", "Health")}
+    healthy = {200: api.response("All is well.", "Health")}
+    unhealthy = {503: api.response("The service is stopping.", "Health")}
     return {
-        THUMBNAILS: {"post": create | _body(CreateRequest), "get": find | _query(ListRequest)},
-        ASSOCIATIONS: {
-            "post": associate | _body(AssociateRequest),
-            "delete": disassociate | _query(DisassociateRequest),
-        },
-        "/health": {"get": {"operationId": "healthCheck", "responses": healthy | unhealthy}},
-        "/health/live": {"get": {"operationId": "liveHealthCheck", "responses": healthy}},
+        THUMBNAILS: {"post": create, "get": find},
+        ASSOCIATIONS: {"post": associate, "delete": disassociate},
+        "/health": {"get": api.operation("healthCheck", healthy | unhealthy)},
+        "/health/live": {"get": api.operation("liveHealthCheck", healthy)},
     }
 
 
-def _operation(
-    name: str, summary: str, replies: Mapping[int, Schema], errors: tuple[int, ...]
-) -> Schema:
-    refusals = {status: _reply(_ERRORS[status], "Error") for status in (400, 401, 408, *errors)}
-    return {
-        "operationId": name,
-        "summary": summary,
-        "security": [{"bearer_auth": []}],
-        "responses": {
-            str(status): reply for status, reply in sorted({**refusals, **replies}.items())
-        },
-    }
-
-
-def _body(model: type[Model]) -> Schema:
-    return {"requestBody": {"required": True, "content": _content(model.__name__)}}
-
-
-def _query(model: type[Model]) -> Schema:
-    schema = model.model_json_schema()
-    parameters = [
-        {"name": name, "in": "query", "required": name in schema["required"], "schema": field}
-        for name, field in schema["properties"].items()
-    ]
-    return {"parameters": parameters}
-
-
-def _request_schemas(defaults: Mapping[str, Any]) -> Schema:
-    """The models' own schemas, and the rules that span several fields."""
-    _, generated = models_json_schema(
-        [(CreateRequest, "validation"), (AssociateRequest, "validation")], ref_template=_REF
-    )
-    schemas: Schema = generated["$defs"]
+def _add_request_rules(schemas: Schema, defaults: Mapping[str, Any]) -> None:
+    """Add the rules that span several fields, which the models' own schemas lack."""
     # Clients look for the bound on the list, and not inside an anyOf.
     listed, _ = schemas["CreateRequest"]["properties"]["specifications"]["anyOf"]
     schemas["CreateRequest"]["properties"]["specifications"] = listed | {"type": ["array", "null"]}
@@ -172,11 +141,10 @@ def _request_schemas(defaults: Mapping[str, Any]) -> Schema:
         "then": _with(thumbnail=identified, association_target={"not": identified}),
         "else": _with(thumbnail=identified, association_target=identified),
     }
-    return schemas
 
 
 def _reply_schemas() -> Schema:
-    resource, wanted = _ref("Resource"), _ref("Wanted")
+    resource, wanted = reference("Resource"), reference("Wanted")
     entry = _object(
         target_type={"enum": ["FILE", "FOLDER"]},
         association_target=resource,
@@ -209,15 +177,3 @@ def _object(optional: Mapping[str, object] | None = None, **required: object) ->
 
 def _list(items: Schema) -> Schema:
     return {"type": "array", "items": items, "maxItems": MAX_ITEMS}
-
-
-def _ref(name: str) -> Schema:
-    return {"$ref": _REF.format(model=name)}
-
-
-def _content(name: str) -> Schema:
-    return {"application/json": {"schema": _ref(name)}}
-
-
-def _reply(description: str, name: str) -> Schema:
-    return {"description": description, "content": _content(name)}

@@ -11,6 +11,7 @@ import trio
 from thumbtrio.auth.identity.sources import Grant, TokenSource, no_token
 from thumbtrio.core.errors import ServiceError
 from thumbtrio.runtime.batching import Batcher, open_batcher
+from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.runtime.tasks import open_service_nursery
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ NEAR_EXPIRY = 120
 RETRY_INTERVAL = 2
 # However many calls are rejected, the provider is asked no more often than this.
 FETCH_SPACING = 0.25
+_BACKOFF = Backoff(RETRY_INTERVAL, RETRY_INTERVAL, jitter=False)
 
 
 @attrs.frozen
@@ -53,12 +55,9 @@ class Renewed:
 
     async def wait_ready(self) -> None:
         with trio.move_on_after(READY_TIMEOUT):
-            while True:
-                with suppress(ServiceError):
-                    await self.token()
-                    self._lease_of_streams = self._lease
-                    return
-                await trio.sleep(RETRY_INTERVAL)
+            await retry(self.token, _BACKOFF, on=lambda _: True)
+            self._lease_of_streams = self._lease
+            return
         raise no_token(f"none came in {READY_TIMEOUT}s; {self._problem.partition(': ')[2]}")
 
     async def token(self) -> str:

@@ -20,11 +20,12 @@ from thumbtrio.brokers.rabbitmq.attachment import Attachment
 from thumbtrio.brokers.rabbitmq.connection import Channel, Connection
 from thumbtrio.brokers.rabbitmq.topology import Topology
 from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.runtime.tasks import ungrouped
 
 _CALL_INTERVAL = 0.05
 _CALLS_ENDED = 0.5
-_RETRY_INTERVAL = 0.5
+_BACKOFF = Backoff(0.5, 0.5, jitter=False)
 _REPLIES = "amq.rabbitmq.reply-to"
 
 
@@ -83,18 +84,16 @@ async def wait_backlog(
 ) -> None:
     """Outlasts a restart of the broker. A queue that does not exist is empty."""
     names = [topology.queue(queue_id) for queue_id in queue_ids]
-    while True:
-        try:
-            queues = [name for name in names if await connection.has_queue(name)]
-            async with connection.channel() as channel:
-                caller = _Caller(channel, topology, queues)
-                async for _ in trio_util.periodic(_CALL_INTERVAL):
-                    if await connection.call(caller.finds_at_most, at_most):
-                        return
-        except ServiceError as error:
-            if not error.retryable and error.code is not Code.NOT_FOUND:
-                raise
-        await trio.sleep(_RETRY_INTERVAL)
+
+    async def poll() -> None:
+        queues = [name for name in names if await connection.has_queue(name)]
+        async with connection.channel() as channel:
+            caller = _Caller(channel, topology, queues)
+            async for _ in trio_util.periodic(_CALL_INTERVAL):
+                if await connection.call(caller.finds_at_most, at_most):
+                    return
+
+    await retry(poll, _BACKOFF, on=lambda error: error.retryable or error.code is Code.NOT_FOUND)
 
 
 @attrs.define

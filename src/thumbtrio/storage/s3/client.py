@@ -5,7 +5,6 @@ that its thumbnails do. So botocore finds the route and signs, and aiohttp carri
 """
 
 import math
-import random
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -20,10 +19,12 @@ from yarl import URL
 
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.runtime.bridge import Bridge
+from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.storage import too_large
 from thumbtrio.storage.s3 import aws, keys
 
-_PAUSES = (0.1, 0.5)  # Stores fail now and then by design; a longer outage is the caller's.
+# Stores fail now and then by design. The caller handles a longer outage.
+_ATTEMPTS, _BACKOFF = 3, Backoff(0.4, 0.8)
 _CREDENTIALS_SECONDS = 30  # botocore renews them ten minutes or more before they expire.
 _MAX_REPLY_BYTES = 64 * 2**20
 
@@ -91,14 +92,12 @@ class Client:
 
     async def call(self, request: Request) -> Reply:
         """A successful reply, or the 404 of a HEAD. Anything else is a ServiceError."""
-        for pause in _PAUSES:
-            try:
-                return await self._attempt(request)
-            except ServiceError as error:
-                if error.code is not Code.UNAVAILABLE:
-                    raise
-            await trio.sleep(random.uniform(pause, 2 * pause))
-        return await self._attempt(request)
+        return await retry(
+            lambda: self._attempt(request),
+            _BACKOFF,
+            attempts=_ATTEMPTS,
+            on=lambda error: error.code is Code.UNAVAILABLE,
+        )
 
     async def _attempt(self, request: Request) -> Reply:
         name, key = keys.split(request.address)
