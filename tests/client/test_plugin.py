@@ -25,6 +25,7 @@ def test_the_plugin_imports_next_to_nothing():
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
         "thumbtrio",
+        "thumbtrio.core",
         "thumbtrio.core.exports",
         "thumbtrio.testing",
         "thumbtrio.testing.plugin",

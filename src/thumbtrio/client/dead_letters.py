@@ -1,7 +1,8 @@
 """A browse of the dead letters that spends as little of their lives as it can."""
 
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import AsyncIterator, Hashable, Sequence
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from functools import partial
 from typing import Self
@@ -12,7 +13,8 @@ from thumbtrio.brokers import Action, ActionOutcome, Broker, DeadLetter, DeadLet
 from thumbtrio.client.quirks import WIDE_WINDOW, BrokerQuirks, unless_quiet
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import utc_now
-from thumbtrio.runtime.tasks import gather
+from thumbtrio.runtime.lifetime import Lifetime, open_lifetime
+from thumbtrio.runtime.tasks import gather, open_service_nursery
 
 # Long enough for the rest of a window that is on its way.
 _WINDOW_GAP = 0.001
@@ -26,12 +28,15 @@ class DeadLetters:
     iteration also ends when that is full.
     """
 
-    def __init__(self, broker: Broker, stream: DeadLetterStream, manners: BrokerQuirks) -> None:
+    def __init__(
+        self, broker: Broker, stream: DeadLetterStream, quirks: BrokerQuirks, lifetime: Lifetime
+    ) -> None:
+        self._lifetime = lifetime
         self._broker = broker
         self._stream = stream
-        self._manners = manners
+        self._quirks = quirks
         # Without an end, a queue that overflows steadily would never let a browse finish.
-        self._horizon = utc_now() + timedelta(seconds=manners.quiet)
+        self._horizon = utc_now() + timedelta(seconds=quirks.quiet)
         self._past_horizon = False
         self._unread: deque[DeadLetter] = deque()
         self._in_window: set[int] = set()  # Received, and not acted on.
@@ -40,20 +45,22 @@ class DeadLetters:
     @property
     def may_be_incomplete(self) -> bool:
         """After iteration: whether more letters may be waiting behind those that were shown."""
-        return self._past_horizon or (self._manners.costly_looks and bool(self._in_window))
+        return self._past_horizon or (self._quirks.costly_looks and bool(self._in_window))
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> DeadLetter:
-        await self._fill()
+        with self._lifetime.call():
+            await self._fill()
         if not self._unread:
             raise StopAsyncIteration
         return self._unread.popleft()
 
     async def next_batch(self) -> list[DeadLetter]:
         """The letters that have arrived, or none at the end. Actions on many share a commit."""
-        await self._fill()
+        with self._lifetime.call():
+            await self._fill()
         batch, self._unread = list(self._unread), deque()
         return batch
 
@@ -63,7 +70,13 @@ class DeadLetters:
         NVIDIA's service loses a letter that is replayed to a deleted queue, so there the queue is
         looked for first. That takes the permission to create queues.
         """
-        if not self._manners.costly_looks:
+        with self._lifetime.call():
+            return await self._replay(letters, check_origin)
+
+    async def _replay(
+        self, letters: Sequence[DeadLetter], check_origin: bool
+    ) -> list[ActionOutcome]:
+        if not self._quirks.costly_looks:
             return await self._act(Action.REPLAY, [letter.tag for letter in letters])
         origins = list({letter.queue_id for letter in letters}) if check_origin else []
         exists = dict(zip(origins, await gather(self._exists, origins), strict=True))
@@ -75,13 +88,14 @@ class DeadLetters:
 
     async def discard(self, *letters: DeadLetter) -> list[ActionOutcome]:
         """Delete letters for good."""
-        return await self._act(Action.DISCARD, [letter.tag for letter in letters])
+        with self._lifetime.call():
+            return await self._act(Action.DISCARD, [letter.tag for letter in letters])
 
     async def _fill(self) -> None:
         await trio.lowlevel.checkpoint()
         if self._unread or self._past_horizon:
             return
-        if not self._manners.costly_looks:
+        if not self._quirks.costly_looks:
             await self._act(Action.LEAVE, list(self._in_window))  # Makes way for the next.
         while len(self._unread) < WIDE_WINDOW and (letter := await self._receive()):
             self._in_window.add(letter.tag)
@@ -94,7 +108,7 @@ class DeadLetters:
 
     async def _receive(self) -> DeadLetter | None:
         if not self._unread:
-            return await unless_quiet(self._stream.receive, self._manners.quiet)
+            return await unless_quiet(self._stream.receive, self._quirks.quiet)
         with trio.move_on_after(_WINDOW_GAP):
             return await self._stream.receive()
         return None
@@ -116,6 +130,31 @@ class DeadLetters:
             reason = f"cannot tell whether queue {queue_id} still exists: {error}"
             raise ServiceError(error.code, reason) from None
         return True
+
+
+@asynccontextmanager
+async def open_dead_letters(
+    broker: Broker, quirks: BrokerQuirks, client: Lifetime
+) -> AsyncIterator[DeadLetters]:
+    """A task of its own holds the stream, so that closing the client can release it."""
+    block_ended, released = trio.Event(), trio.Event()
+
+    async def hold(task_status: trio.TaskStatus[DeadLetters]) -> None:
+        letters = None
+        try:
+            with client.call():
+                async with broker.dead_letters() as stream, open_lifetime("the browse") as browse:
+                    task_status.started(letters := DeadLetters(broker, stream, quirks, browse))
+                    await block_ended.wait()
+        except trio.ClosedResourceError:
+            if letters is None:
+                raise
+        released.set()
+
+    async with open_service_nursery() as services:
+        yield await services.start(hold)
+        block_ended.set()
+        await released.wait()
 
 
 def _identity(letter: DeadLetter) -> Hashable:

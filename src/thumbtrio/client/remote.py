@@ -84,7 +84,7 @@ class _FetchedToken:
 class _RemoteClient(Client):
     broker: NotificationBroker
 
-    async def manners(self) -> BrokerQuirks:
+    async def _quirks(self) -> BrokerQuirks:
         return _OURS if await is_thumbtrio(self.broker.consumer) else _NVIDIAS
 
     def _open_tap(self, token: str | None, groups: Groups) -> AbstractAsyncContextManager[Tap]:

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 import attrs
@@ -15,6 +15,7 @@ from thumbtrio.client.taps import Groups, OpenTap, Tap
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Event
 from thumbtrio.core.filters import FilterGroup
+from thumbtrio.runtime.lifetime import Lifetime
 from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.runtime.tasks import gather, open_service_nursery
 
@@ -51,6 +52,7 @@ class LiveEvents:
         self._events: deque[Event] = deque()
         self._update: _Update | None = None
         self._error: ServiceError | None = None
+        self._closed = False
         self._waiting = trio.lowlevel.ParkingLot()  # For a change in any of the above.
 
     def __aiter__(self) -> Self:
@@ -59,6 +61,7 @@ class LiveEvents:
     async def __anext__(self) -> Event:
         """Cancelling loses nothing. Raises ServiceError if reconnecting cannot help."""
         await trio.lowlevel.checkpoint()
+        self._check_open()
         while not self._events:
             await self._wait_change()
         if len(self._events) == _BUFFER // 2:
@@ -70,6 +73,7 @@ class LiveEvents:
 
         If the broker refuses, this raises ServiceError and the old filters stay.
         """
+        self._check_open()
         update = _Update(_checked(filter_groups))
         while self._update:
             await self._wait_change()
@@ -80,10 +84,25 @@ class LiveEvents:
         if update.refusal:
             raise update.refusal
 
+    def _check_open(self) -> None:
+        if self._closed:
+            raise trio.ClosedResourceError("the subscription is closed")
+
     async def _wait_change(self) -> None:
+        self._check_open()
         if self._error:
             raise self._error
         await self._waiting.park()
+
+    async def _run(self, client: Lifetime) -> None:
+        """Ends when the client closes, or by cancellation when the block ends."""
+        try:
+            with suppress(trio.ClosedResourceError), client.call():
+                await self._stay_attached()
+                await trio.sleep_forever()
+        finally:
+            self._closed = True
+            self._waiting.unpark_all()
 
     async def _stay_attached(self) -> None:
         async def attempt() -> None:
@@ -164,15 +183,11 @@ def _checked(groups: Groups) -> tuple[FilterGroup, ...]:
 
 @asynccontextmanager
 async def open_subscription(
-    open_tap: OpenTap, credentials: Credentials, groups: Groups
+    open_tap: OpenTap, credentials: Credentials, groups: Groups, client: Lifetime
 ) -> AsyncIterator[LiveEvents]:
     live = LiveEvents(open_tap, credentials, _checked(groups))
     async with open_service_nursery() as services:
-        services.start_soon(live._stay_attached)
+        services.start_soon(live._run, client)
         while not live._has_attached:
             await live._wait_change()
-        try:
-            yield live
-        finally:
-            live._error = ServiceError(Code.CANCELLED, "the subscription is closed")
-            live._waiting.unpark_all()
+        yield live

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from thumbtrio.core.events import DeadLetter, DeathReason, Event
-from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter
+from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter, type_key
 from thumbtrio.rpc.generated.nvidia.omniverse.notifications.consumer import v1beta as consumer
 from thumbtrio.rpc.generated.nvidia.omniverse.notifications.publisher import v1beta as publisher
 from thumbtrio.rpc.messages import Method, fast, read_struct, typed, write_struct
@@ -17,6 +17,7 @@ from thumbtrio.rpc.messages import Method, fast, read_struct, typed, write_struc
 __all__ = ["consumer", "publisher"]
 
 MAX_BATCH_EVENTS = 1000
+MAX_TYPE_PARTS = 5
 OWN_BROKER = "thumbtrio-broker"  # In ListServices, by which a client knows our server.
 
 _PUBLISHER = "/nvidia.omniverse.notifications.publisher.v1beta.EventPublishingService/"
@@ -71,6 +72,13 @@ MANAGE_DEAD_LETTERS = Method(
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _QUEUE_PREFIX = "event-queue:"
 _Reason = consumer.ManageDeadLetteredEventsResponseDeadLetteredEventReason
+
+
+def unroutable(event_type: str) -> str | None:
+    """Why no filter can name this type, if none can."""
+    if "/" in event_type or type_key(event_type).count(".") >= MAX_TYPE_PARTS:
+        return f"An event type has no slash, and at most {MAX_TYPE_PARTS} dot-separated parts"
+    return None
 
 
 def write_published(wire: Any, event: Event) -> None:

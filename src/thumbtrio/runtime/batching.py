@@ -14,6 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 RunBatch = Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]
 
+_CLOSED = "the connection or store is closed"
 _CROWDED_FOR = 4  # So many batches of one show that a crowd has gone.
 
 
@@ -27,9 +28,12 @@ class Batcher(Generic[Item, Result]):
         self._queued: deque[tuple[object, Item]] = deque()
         self._waiting: dict[object, trio.lowlevel.Task] = {}
         self._idle_lanes = trio.lowlevel.ParkingLot()
+        self._closed = False
 
     async def submit(self, item: Item) -> Result:
         """Wait for the item's result. If cancelled, an item whose batch has begun still runs."""
+        if self._closed:
+            raise trio.ClosedResourceError(_CLOSED)
         # One park and one wake for each call: every stat, write and record passes through here.
         ticket = object()
         self._waiting[ticket] = trio.lowlevel.current_task()
@@ -43,6 +47,12 @@ class Batcher(Generic[Item, Result]):
 
         result: Result = await trio.lowlevel.wait_task_rescheduled(abandon)
         return result
+
+    def _close(self) -> None:
+        self._closed = True
+        while self._waiting:
+            _, task = self._waiting.popitem()
+            trio.lowlevel.reschedule(task, outcome.Error(trio.ClosedResourceError(_CLOSED)))
 
     async def _run_lane(self) -> None:
         crowding = 0
@@ -78,10 +88,13 @@ async def open_batcher(
     While calls come in crowds, each batch gathers for `linger` seconds.
 
     The batcher serves until the block ends, even while the block is being cancelled, so that
-    shielded clean-up can still use it.
+    shielded clean-up can still use it. After that, callers get trio.ClosedResourceError.
     """
     batcher = Batcher(run_batch, max_size, linger)
     async with open_service_nursery() as services:
         for _ in range(lanes):
             services.start_soon(batcher._run_lane)
-        yield batcher
+        try:
+            yield batcher
+        finally:
+            batcher._close()

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from thumbtrio.testing.brokers import open_fake_broker as open_fake_broker
     from thumbtrio.testing.brokers import open_real_broker as open_real_broker
     from thumbtrio.testing.brokers import run_until_idle as run_until_idle
+    from thumbtrio.testing.client import FakeClient as FakeClient
     from thumbtrio.testing.conformance.associations import (
         AssociationsConformance as AssociationsConformance,
     )
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # Loaded on first use: pytest imports this package in every run, whatever is being tested.
 _EXPORTS = {
     "brokers": ("RealBroker", "open_fake_broker", "open_real_broker", "run_until_idle"),
+    "client": ("FakeClient",),
     "conformance.associations": ("AssociationsConformance", "LedgerConformance"),
     "conformance.broker": ("BrokerSuite", "Feature"),
     "conformance.storage": ("StorageConformance",),

@@ -14,6 +14,7 @@ from thumbtrio.brokers.policy import DEFAULT_POLICY, QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker
 from thumbtrio.runtime.tasks import ungrouped
 from thumbtrio.testing.faults import Faults
+from thumbtrio.testing.handlers import ExceptionTypes, HandlerErrors
 
 # On virtual time, short of the day after which a message that nobody handles would expire.
 _VIRTUAL_PATIENCE, _REAL_PATIENCE = 12 * 3600, 60
@@ -62,8 +63,12 @@ async def run_until_idle(
     service: Callable[..., Awaitable[object]],
     *args: object,
     patience: float | None = None,
+    expected: ExceptionTypes = (),
 ) -> None:
     """Run `service(*args)` until all in these queues is acknowledged or dead, then cancel it.
+
+    Raises what a handler of `thumbtrio.consume` raised, unless its type is `expected`: a failed
+    assert at once, and any other exception if no retry of that delivery succeeds.
 
     Raises ServiceError if a queue does not exist yet, and trio.TooSlowError after `patience`
     seconds: by default a minute of real time, or 12 hours of virtual time.
@@ -74,13 +79,15 @@ async def run_until_idle(
         await store.update_queue(queue_id, (), ())  # A missing queue would be idle at once.
     if patience is None:
         patience = _VIRTUAL_PATIENCE if _on_virtual_time() else _REAL_PATIENCE
-    with trio.move_on_after(patience), ungrouped():
+    with trio.move_on_after(patience) as waiting, ungrouped():
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(service, *args)
+            errors = HandlerErrors(expected, stop=nursery.cancel_scope.cancel)
+            nursery.start_soon(errors.watch, service, *args)
             await store.wait_backlog(queues, 0)
             nursery.cancel_scope.cancel()
-        return
-    raise trio.TooSlowError(f"{', '.join(queues)} still held messages after {patience:g} s")
+    errors.raise_first()
+    if waiting.cancelled_caught:
+        raise trio.TooSlowError(f"{', '.join(queues)} still held messages after {patience:g} s")
 
 
 def _on_virtual_time() -> bool:

@@ -88,8 +88,8 @@ async def fake_broker(
 
 @_trio_fixture
 def fake_client(fake_broker: MeteredBroker, faults: testing.Faults) -> thumbtrio.Client:
-    """A thumbtrio.Client of `fake_broker`."""
-    return thumbtrio.Client(faults.wrap(fake_broker))
+    """A thumbtrio.Client of `fake_broker`. It refuses and delivers as `real_client` does."""
+    return testing.FakeClient(faults.wrap(fake_broker))
 
 
 @_trio_fixture

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from thumbtrio.api.notification import rules
 from thumbtrio.core import events, filters
-from thumbtrio.rpc.notification_api import MAX_BATCH_EVENTS
+from thumbtrio.core.integers import FieldPath
+from thumbtrio.rpc.notification_api import MAX_BATCH_EVENTS, MAX_TYPE_PARTS
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -65,7 +66,7 @@ class FilterGroup(_Body):
     event_type: Annotated[
         str,
         Field(min_length=1, max_length=rules.MAX_FILTER_TYPE),
-        _described(pattern=rf"^\.*[^./]*(\.[^./]*){{0,{rules.MAX_TYPE_PARTS - 1}}}\.*$"),
+        _described(pattern=rf"^\.*[^./]*(\.[^./]*){{0,{MAX_TYPE_PARTS - 1}}}\.*$"),
     ]
     filters: Annotated[list[ResourceFilter], Field(max_length=rules.MAX_FILTERS, fail_fast=True)]
 
@@ -101,7 +102,7 @@ class Event(_Body):
     occurred_at: Annotated[str, Field(max_length=64, pattern=_TIME), _described(format="date-time")]
     resource: Resource | None = None
 
-    def read(self, *place: str | int) -> tuple[rules.Place, events.Event]:
+    def read(self, *place: str | int) -> tuple[FieldPath, events.Event]:
         try:
             occurred_at = datetime.fromisoformat(self.occurred_at).astimezone(UTC)
         except (ValueError, OverflowError):

@@ -12,6 +12,7 @@ from thumbtrio.brokers import Action, ActionOutcome, DeadLetterStream
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Delivery, Event
 from thumbtrio.core.filters import FilterGroup
+from thumbtrio.core.integers import FieldPath
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.introspection import Listing
 from thumbtrio.rpc.messages import fast, runtime
@@ -218,7 +219,7 @@ async def _opening(stream: ServerStream[T, Any]) -> T | None:
     raise ServiceError(Code.DEADLINE_EXCEEDED, "The stream's first request never came")
 
 
-def _event(wire: Any, *place: str | int) -> tuple[rules.Place, Event]:
+def _event(wire: Any, *place: str | int) -> tuple[FieldPath, Event]:
     if wire.message.ByteSize() > _MAX_WIRE_MESSAGE:
         raise rules.message_too_large(place)
     try:

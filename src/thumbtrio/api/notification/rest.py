@@ -22,6 +22,7 @@ from thumbtrio.api.notification.service import Service
 from thumbtrio.api.notification.sse import EventStream
 from thumbtrio.auth.tokens import Principal
 from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.integers import rounding_problem, with_exact_integers
 
 M = TypeVar("M", bound=BaseModel)
 Stream = Callable[[Request, Principal, EventStream], Awaitable[None]]
@@ -62,18 +63,19 @@ class RestFace:
 
     async def _read(self, request: Request, model: type[M]) -> tuple[Principal, M]:
         caller = await self._service.identify(request.headers.get("authorization"))
-        return caller, bodies.parse(model, bodies.load_json(await request.body()))
+        body = await request.body()
+        return caller, bodies.parse(model, with_exact_integers(body, bodies.load_json(body)))
 
     async def _publish(self, request: Request) -> Response:
         caller, body = await self._read(request, bodies.Publication)
-        [reason] = await self._service.publish(caller, [body.event.read("event")])
+        [reason] = await self._service.publish(caller, [body.event.read("event")], rounding_problem)
         return _reply(bodies.Published(result=_result(body.event, reason)))
 
     async def _publish_batch(self, request: Request) -> Response:
         caller, body = await self._read(request, bodies.Batch)
         rules.check_batch_size(len(body.events))
         events = [event.read("events", index) for index, event in enumerate(body.events)]
-        reasons = await self._service.publish(caller, events)
+        reasons = await self._service.publish(caller, events, rounding_problem)
         return _reply(bodies.BatchPublished(results=list(map(_result, body.events, reasons))))
 
     async def _queue(self, request: Request) -> Response:

@@ -11,13 +11,13 @@ from typing import Any
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import STORAGE_CREATED, STORAGE_DELETED, Event
 from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter, segments, type_key
+from thumbtrio.core.integers import FieldPath, path_text
 from thumbtrio.rpc.messages import MAX_JSON_DEPTH
-from thumbtrio.rpc.notification_api import MAX_BATCH_EVENTS
+from thumbtrio.rpc.notification_api import MAX_BATCH_EVENTS, unroutable
 
 MAX_EVENT_TYPE = 256
 MAX_RESOURCE_ID = 2048
 MAX_MESSAGE_BYTES = 65536
-MAX_TYPE_PARTS = 5
 MAX_FILTERS = 100
 MAX_FILTER_TYPE = 1024
 MAX_FILTER_RESOURCE_ID = 4096
@@ -29,9 +29,6 @@ FOLDER_CREATED = "omni.storage.dir_created"
 FOLDER_DELETED = "omni.storage.dir_deleted"
 _FOLDER_TYPES = {FOLDER_CREATED, FOLDER_DELETED}
 _STORAGE_TYPES = {STORAGE_CREATED, STORAGE_DELETED, *_FOLDER_TYPES}
-
-Place = tuple[str | int, ...]
-"""Where in a request something is, as in ("events", 1, "message")."""
 
 
 class BadRequest(ServiceError):
@@ -46,16 +43,15 @@ class BrokenRule(BadRequest):
 class Malformed(BadRequest):
     """One field has the wrong shape. The message never quotes the field's value."""
 
-    def __init__(self, place: Place, problem: str, kind: str = "value_error") -> None:
+    def __init__(self, place: FieldPath, problem: str, kind: str = "value_error") -> None:
         super().__init__(f"{spell(place)}: {problem}")
         self.place = place
         self.problem = problem
         self.kind = kind
 
 
-def spell(place: Place) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
-    return "".join(steps).removeprefix(".") or "request"
+def spell(place: FieldPath) -> str:
+    return path_text(place) or "request"
 
 
 def check_batch_size(size: int) -> None:
@@ -65,7 +61,7 @@ def check_batch_size(size: int) -> None:
         raise Malformed(("events",), f"at most {MAX_BATCH_EVENTS} events fit in a batch")
 
 
-def check_event(event: Event, place: Place) -> None:
+def check_event(event: Event, place: FieldPath) -> None:
     _check_length(event.event_type, 1, MAX_EVENT_TYPE, (*place, "event_type"))
     _check_length(event.resource_id, 0, MAX_RESOURCE_ID, (*place, "resource", "resource_id"))
     if _too_deep(event.message):
@@ -78,7 +74,7 @@ def check_event(event: Event, place: Place) -> None:
         raise BadRequest(f"{spell(place)}: a storage event needs a resource_id")
 
 
-def message_too_large(place: Place) -> Malformed:
+def message_too_large(place: FieldPath) -> Malformed:
     return Malformed((*place, "message"), f"is over {MAX_MESSAGE_BYTES} bytes as JSON")
 
 
@@ -91,11 +87,16 @@ def _too_deep(message: Mapping[str, Any]) -> bool:
     return True
 
 
-def unroutable(event_type: str) -> str | None:
-    """Why no filter can name this type, if none can."""
-    if "/" in event_type or type_key(event_type).count(".") >= MAX_TYPE_PARTS:
-        return f"An event type has no slash, and at most {MAX_TYPE_PARTS} dot-separated parts"
-    return None
+def check_new_queue(queue_id: str, groups: Sequence[FilterGroup]) -> None:
+    check_queue_id(queue_id)
+    if not groups:
+        raise BrokenRule("filter_groups needs at least one group")
+    check_filter_groups(groups, "filter_groups")
+
+
+def check_filter_update(current: Sequence[FilterGroup], new: Sequence[FilterGroup]) -> None:
+    check_filter_groups(current, "current_filter_groups")
+    check_filter_groups(new, "new_filter_groups")
 
 
 def check_filter_groups(groups: Sequence[FilterGroup], field: str) -> None:
@@ -142,6 +143,6 @@ def check_reconnect_token(token: str, field: str = "reconnect_token") -> None:
         raise Malformed((field,), "must be 1 to 200 printable ASCII characters, with no spaces")
 
 
-def _check_length(text: str, least: int, most: int, place: Place) -> None:
+def _check_length(text: str, least: int, most: int, place: FieldPath) -> None:
     if not least <= len(text) <= most:
         raise Malformed(place, f"must have {least} to {most} characters")

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import attrs
@@ -17,6 +17,8 @@ from thumbtrio.brokers import Broker, DeadLetterStream, EnsuredQueue
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Event
 from thumbtrio.core.filters import FilterGroup
+from thumbtrio.core.integers import FieldPath
+from thumbtrio.rpc.notification_api import unroutable
 from thumbtrio.runtime.tasks import first_of
 
 log = logging.getLogger(__name__)
@@ -71,14 +73,17 @@ class Service:
             raise ServiceError(Code.UNAUTHENTICATED, "The token has expired")
 
     async def publish(
-        self, caller: Principal, events: Sequence[tuple[rules.Place, Event]]
+        self,
+        caller: Principal,
+        events: Sequence[tuple[FieldPath, Event]],
+        message_problem: Callable[[object], str | None] = lambda _: None,
     ) -> list[str | None]:
         """For each event, why it was not stored, or None. If this raises, none was."""
         for place, event in events:
             rules.check_event(event, place)
         for event_type in {event.event_type for _, event in events}:
             permissions.require_to_publish(caller, event_type)
-        reasons = [rules.unroutable(event.event_type) for _, event in events]
+        reasons = [unroutable(e.event_type) or message_problem(e.message) for _, e in events]
         signed = {
             index: Event(
                 e.event_type, e.message, e.resource_id, e.occurred_at, None, caller.identity
@@ -102,10 +107,7 @@ class Service:
     ) -> EnsuredQueue:
         permissions.require(caller, permissions.CREATE_QUEUES)
         queue_id = str(uuid.uuid4()) if queue_id is None else queue_id
-        rules.check_queue_id(queue_id)
-        if not groups:
-            raise rules.BrokenRule("filter_groups needs at least one group")
-        rules.check_filter_groups(groups, "filter_groups")
+        rules.check_new_queue(queue_id, groups)
         return await self._broker.ensure_queue(queue_id, groups)
 
     async def update_queue(
@@ -113,8 +115,7 @@ class Service:
     ) -> None:
         permissions.require(caller, permissions.CREATE_QUEUES)
         rules.check_queue_id(queue_id)
-        rules.check_filter_groups(current, "current_filter_groups")
-        rules.check_filter_groups(new, "new_filter_groups")
+        rules.check_filter_update(current, new)
         await self._broker.update_queue(queue_id, current, new)
 
     async def delete_queue(self, caller: Principal, queue_id: str) -> None:

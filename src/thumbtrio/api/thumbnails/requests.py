@@ -18,6 +18,7 @@ from pydantic_core import ErrorDetails
 
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.integers import path_text
 from thumbtrio.core.specification import API_FORMATS, MAX_SIDE, Crop, Format, Transform
 
 MAX_TEXT = 2048
@@ -181,8 +182,7 @@ def invalid(reason: str) -> ServiceError:
 
 
 def _describe(problem: ErrorDetails) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
-    field, reason = "".join(steps).lstrip("."), problem["msg"].removeprefix("Value error, ")
+    field, reason = path_text(problem["loc"]), problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "model_type":
         reason = "Input should be an object"
     return (f"{field}: {reason}" if field else reason)[:500]

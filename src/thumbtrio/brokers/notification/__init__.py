@@ -1,7 +1,7 @@
 """A broker behind the Notification API: NVIDIA's service, or `thumbtrio broker`."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 import attrs
 
@@ -16,6 +16,7 @@ from thumbtrio.core.settings import setting
 from thumbtrio.rpc import notification_api as api
 from thumbtrio.rpc.channel import Channel, Channels
 from thumbtrio.rpc.endpoints import Endpoint, endpoint
+from thumbtrio.runtime.lifetime import Lifetime, open_lifetime
 
 _CONSUMER_VARIABLE = "NOTIFICATIONS_EVENT_CONSUMER_ENDPOINT"
 _PUBLISHER_VARIABLE = "NOTIFICATIONS_EVENT_AGGREGATION_ENDPOINT"
@@ -37,6 +38,7 @@ class NotificationBroker:
 
     _consumer: Channel | None
     _publisher: BatchingPublisher | None
+    lifetime: Lifetime
 
     @property
     def consumer(self) -> Channel:
@@ -87,8 +89,9 @@ async def open_notification_broker(
     channels: Channels, settings: NotificationSettings
 ) -> AsyncIterator[NotificationBroker]:
     consumer = channels.to(settings.consumer_endpoint) if settings.consumer_endpoint else None
-    if settings.publisher_endpoint:
-        async with open_publisher(channels.to(settings.publisher_endpoint)) as publisher:
-            yield NotificationBroker(consumer, publisher)
-    else:
-        yield NotificationBroker(consumer, None)
+    publish_at = settings.publisher_endpoint
+    async with (
+        open_publisher(channels.to(publish_at)) if publish_at else nullcontext() as publisher,
+        open_lifetime("the client") as lifetime,
+    ):
+        yield NotificationBroker(consumer, publisher, lifetime)

@@ -30,7 +30,7 @@ class BatchingPublisher:
     _batcher: Batcher[list[Any], Results]
 
     async def publish(self, events: Sequence[Event]) -> Results:
-        encoded = [_encode(event) for event in events]
+        encoded = [encode(event) for event in events]
         sent = iter(await self._batcher.submit([e for e in encoded if isinstance(e, _WireEvent)]))
         results = [e if isinstance(e, ServiceError) else next(sent) for e in encoded]
         if results and all(results):
@@ -45,7 +45,8 @@ async def open_publisher(channel: Channel) -> AsyncIterator[BatchingPublisher]:
         yield BatchingPublisher(batcher)
 
 
-def _encode(event: Event) -> Any:
+def encode(event: Event) -> Any:
+    """The wire's message, or a ServiceError that says why there can be none."""
     wire = _WireEvent()
     try:
         api.write_published(wire, event)
@@ -86,8 +87,11 @@ async def _send(channel: Channel, batch: list[Any]) -> Results:
         half = len(batch) // 2  # Nothing was published, so sending again repeats nothing.
         return await _send(channel, batch[:half]) + await _send(channel, batch[half:])
     if len(reply.results) != len(batch):
-        return [_not_stored("the reply has no result for it")] * len(batch)
-    return [None if one.success else _not_stored(one.failure_reason) for one in reply.results]
+        return [_not_stored(event, "the reply has no result for it") for event in batch]
+    return [
+        None if result.success else _not_stored(event, result.failure_reason)
+        for event, result in zip(batch, reply.results, strict=True)
+    ]
 
 
 def _may_spare_some(refusal: ServiceError, batch: list[Any]) -> bool:
@@ -97,5 +101,7 @@ def _may_spare_some(refusal: ServiceError, batch: list[Any]) -> bool:
     return refusal.code is Code.INVALID_ARGUMENT and len(batch) > 1
 
 
-def _not_stored(reason: str) -> ServiceError:
-    return ServiceError(Code.UNAVAILABLE, f"the event was not published: {reason}")
+def _not_stored(event: Any, reason: str) -> ServiceError:
+    """The reply has no code. Another attempt may help, unless the event's type is at fault."""
+    code = Code.INVALID_ARGUMENT if api.unroutable(event.event_type) else Code.UNAVAILABLE
+    return ServiceError(code, f"the event was not published: {reason}")

@@ -28,6 +28,7 @@ from thumbtrio.brokers.sqlite.schema import OWNER, SCHEMA
 from thumbtrio.brokers.sqlite.store import Store
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.runtime.database import open_database
+from thumbtrio.runtime.lifetime import open_lifetime
 
 # How often a process looks for what other processes have done to the file.
 _OWNER_GLANCE = 1.0
@@ -69,10 +70,11 @@ async def _open(
     async with (
         open_database(path, SCHEMA, sync_to_disk=sync_to_disk) as database,
         open_dispatcher(database, store, glance) as rounds,
+        open_lifetime("the broker") as lifetime,
     ):
         if store.process == OWNER:
             await rounds.run(store.take_over)
-        yield SqliteBroker(store, rounds)
+        yield SqliteBroker(store, rounds, lifetime)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from thumbtrio.brokers.sqlite.store import Store
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Delivery, Event, utc_now
 from thumbtrio.core.filters import FilterGroup, bindings
+from thumbtrio.runtime.lifetime import Lifetime
 
 
 class _Deliveries:
@@ -71,7 +72,8 @@ class _DeadLetters:
 
 
 class SqliteBroker:
-    def __init__(self, store: Store, rounds: Dispatcher) -> None:
+    def __init__(self, store: Store, rounds: Dispatcher, lifetime: Lifetime) -> None:
+        self.lifetime = lifetime
         self._store = store
         self._rounds = rounds
 

@@ -9,6 +9,7 @@ import orjson
 
 from thumbtrio.core.events import Event, utc_now
 from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter
+from thumbtrio.core.integers import with_exact_integers
 
 FILTER_HELP = """\b
 A FILTER is one of:
@@ -53,7 +54,7 @@ def json_object(text: str | bytes) -> dict[str, Any]:
         raise ValueError(f"not JSON: {error.msg}, at character {error.pos + 1}") from None
     if not isinstance(value, dict):
         raise ValueError("expected a JSON object")
-    return value
+    return with_exact_integers(text.encode() if isinstance(text, str) else text, value)
 
 
 def read_event(fields: dict[str, Any]) -> Event:
