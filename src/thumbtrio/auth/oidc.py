@@ -12,7 +12,8 @@ import jwt
 import trio
 
 from thumbtrio.auth.tokens import Principal, missing_token
-from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.errors import Code, ServiceError, UsageError
+from thumbtrio.runtime.http import describe, http_client
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ class OidcVerifier:
         """If the provider is down, the keys that we have stay good."""
         try:
             with trio.fail_after(_FETCH_TIMEOUT):
-                async with httpx.AsyncClient(verify=self._tls) as client:
+                async with http_client(self._tls) as client:
                     provider = await _get_json(client, self._discovery_url)
                     published = await _get_json(client, provider["jwks_uri"])
             keys = [key for key in jwt.PyJWKSet(published["keys"]) if key.public_key_use != "enc"]
@@ -107,13 +108,18 @@ class OidcVerifier:
                 self._keys[None] = keys[0]
             self._answered = True
         except Exception as error:
-            log.warning("[AUTH] cannot fetch the identity provider's keys: %r", error)
+            log.warning("[AUTH] cannot fetch the identity provider's keys: %s", _reason(error))
             self._answered = False
         self._asked_at = trio.current_time()
 
 
 async def _get_json(client: httpx.AsyncClient, url: str) -> Any:
     return (await client.get(url)).raise_for_status().json()
+
+
+def _reason(error: Exception) -> str:
+    names_no_url = isinstance(error, (UsageError, KeyError, jwt.PyJWTError))
+    return repr(error) if names_no_url else describe(error)
 
 
 def _invalid(reason: str) -> ServiceError:

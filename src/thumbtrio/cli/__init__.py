@@ -5,6 +5,7 @@ from importlib import import_module
 import click
 
 from thumbtrio import __version__
+from thumbtrio.core.redaction import without_user_info
 
 # name: (module, summary). The module has a click command of the same name.
 _COMMANDS = {
@@ -31,6 +32,14 @@ class _LazyGroup(click.Group):
         module = import_module(f"thumbtrio.cli.{_COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # It quotes a misplaced argument.
+            if (shown := without_user_info(error.format_message())) != error.format_message():
+                raise click.UsageError(shown, error.ctx) from None
+            raise
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

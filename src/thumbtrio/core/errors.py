@@ -2,6 +2,8 @@
 
 import enum
 
+from thumbtrio.core.redaction import without_user_info
+
 
 class Code(enum.Enum):
     """Why a call failed. Every adapter maps its errors onto gRPC's status codes."""
@@ -45,6 +47,7 @@ class ServiceError(Exception):
     """
 
     def __init__(self, code: Code, message: str) -> None:
+        message = without_user_info(message)
         super().__init__(code, message)
         self.code = code
         self.message = message
@@ -59,6 +62,9 @@ class ServiceError(Exception):
 
 class UsageError(Exception):
     """The command line or the settings are wrong. Each argument names one problem."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*map(without_user_info, problems))
 
     def __str__(self) -> str:
         return "\n".join(self.args)

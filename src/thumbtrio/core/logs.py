@@ -3,6 +3,8 @@
 import logging
 import sys
 
+from thumbtrio.core.redaction import without_user_info
+
 
 def printable(text: str) -> str:
     """Spell out control characters and stray bytes, which could forge a line or move a cursor."""
@@ -18,10 +20,10 @@ def _spelled_out(char: str) -> str:
 
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
+        return printable(without_user_info(super().formatMessage(record)))
 
     def formatException(self, ei: "logging._SysExcInfoType") -> str:
-        lines = super().formatException(ei).split("\n")
+        lines = without_user_info(super().formatException(ei)).split("\n")
         return "\n".join(f"    | {printable(line)}" for line in lines)
 
 

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from thumbtrio.core.redaction import without_queries
 from thumbtrio.core.settings import duration, setting
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -42,7 +43,8 @@ def endpoint(text: str) -> Endpoint:
             return Endpoint(host, port, url.scheme == "https")
     except ValueError:
         pass
-    raise ValueError(f"expected host:port, http://host:port or https://host:port, not {text!r}")
+    shown = without_queries(text)
+    raise ValueError(f"expected host:port, http://host:port or https://host:port, not {shown!r}")
 
 
 def ca_file(path: str) -> str:

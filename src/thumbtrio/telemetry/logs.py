@@ -9,12 +9,13 @@ from typing import Any
 from opentelemetry import trace
 from pythonjsonlogger.json import JsonFormatter
 
+from thumbtrio.core.redaction import without_queries, without_user_info
+
 _OFF = logging.CRITICAL + 1
 _LEVELS = {"trace": logging.DEBUG, "debug": logging.DEBUG, "info": logging.INFO}
 _LEVELS |= {"warn": logging.WARNING, "warning": logging.WARNING, "error": logging.ERROR}
 _LEVELS |= {"off": _OFF}
 _is_reference_crate = re.compile(r"(thumbnail\w*|task_worker|server)$").match
-_QUERY = re.compile(r"\?[^\s'\"]+")
 _tag = re.compile(r"\[([A-Z_]+)\]").match
 
 
@@ -46,7 +47,7 @@ class _Formatter(JsonFormatter):
         super().add_fields(log_data, record, message_dict)
         for name, value in log_data.items():
             if isinstance(value, str):  # A caller's address may be signed.
-                log_data[name] = _QUERY.sub("?...", value)
+                log_data[name] = without_queries(without_user_info(value))
         if tagged := _tag(str(record.msg)):  # Before the arguments, which could forge one.
             log_data["tag"] = tagged[1]
         if (span := trace.get_current_span().get_span_context()).is_valid:

@@ -9,6 +9,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from thumbtrio.core.addresses import without_query
 from thumbtrio.core.events import text_field
+from thumbtrio.core.redaction import without_user_info
 from thumbtrio.pipeline.observer import Report
 from thumbtrio.telemetry.metrics import Metrics
 
@@ -59,7 +60,7 @@ def _carrier(message: Mapping[str, Any] | None) -> dict[str, str]:
 
 def _annotate(report: Report) -> None:
     if (span := trace.get_current_span()).is_recording():
-        span.set_attribute("thumbnail.source", without_query(report.source))
+        span.set_attribute("thumbnail.source", without_user_info(without_query(report.source)))
         span.set_attribute("thumbnail.result", report.result.name.lower())
         if report.reason:
             span.set_status(trace.StatusCode.ERROR, report.reason)

@@ -4,12 +4,11 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import httpx
-
 from thumbtrio.auth.credentials import ANONYMOUS, Credentials
 from thumbtrio.auth.identity.renewal import open_renewed
 from thumbtrio.auth.identity.settings import IdentitySettings
 from thumbtrio.auth.identity.sources import ClientCredentials, TokenFile
+from thumbtrio.runtime.http import http_client
 
 __all__ = ["IdentitySettings", "open_credentials"]
 
@@ -27,7 +26,7 @@ async def open_credentials(
             yield credentials
     else:
         async with (
-            httpx.AsyncClient(verify=tls, timeout=None) as http,
+            http_client(tls) as http,
             open_renewed(ClientCredentials(settings, http)) as credentials,
         ):
             yield credentials

@@ -12,6 +12,7 @@ import trio
 from thumbtrio.auth.identity.settings import IdentitySettings
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import text_field, utc_now
+from thumbtrio.runtime.http import describe
 
 _DEFAULT_LIFETIME = 3600
 
@@ -94,7 +95,7 @@ class ClientCredentials:
         try:
             response = await self._http.request(method, url, **options)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise no_token(f"cannot reach the provider's {what}: {error!r}") from None
+            raise no_token(f"cannot reach the provider's {what}: {describe(error)}") from None
         reply = _json_object(response.content)
         if not response.is_success:
             cause = text_field(reply, "error")  # one of OAuth's few codes

@@ -13,7 +13,7 @@ from thumbtrio.rpc import storage_api as api
 from thumbtrio.rpc.channel import Channel, Channels, ClientStream
 from thumbtrio.runtime.tasks import gather
 from thumbtrio.storage import PLAIN, Page, Storage, WriteOptions
-from thumbtrio.storage.omniverse.redirects import http_client
+from thumbtrio.storage.omniverse.redirects import transfer_client
 from thumbtrio.storage.omniverse.settings import StorageSettings
 from thumbtrio.storage.omniverse.transfers import Transfers
 
@@ -131,6 +131,6 @@ async def open_omniverse_storage(
     channels: Channels, settings: StorageSettings
 ) -> AsyncIterator[OmniverseStorage]:
     channel = settings.object_channel(channels)
-    async with http_client(channels.settings.tls_context()) as http:
+    async with transfer_client(channels.settings.tls_context()) as http:
         transfers = Transfers(channel.using(timeout=channels.settings.request_timeout), http)
         yield OmniverseStorage(channel, transfers)

@@ -14,14 +14,14 @@ import httpx
 
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.storage_api import objects
+from thumbtrio.runtime.http import describe, http_client
 
 _GONE = {404, 410, 412}
 
 
-def http_client(tls: ssl.SSLContext) -> httpx.AsyncClient:
-    logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs every URL at INFO.
-    # No timeout of its own: the transfer as a whole has one.
-    return httpx.AsyncClient(verify=tls, timeout=None, headers={"accept-encoding": "identity"})
+def transfer_client(tls: ssl.SSLContext) -> httpx.AsyncClient:
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # The signature may be in the path.
+    return http_client(tls, headers={"accept-encoding": "identity"})
 
 
 async def download(http: httpx.AsyncClient, redirect: Any, keep: Callable[[bytes], None]) -> None:
@@ -63,10 +63,8 @@ def _check(response: httpx.Response, transfer: str) -> None:
 def _concealing(transfer: str) -> Iterator[None]:
     try:
         yield
-    except httpx.ConnectError as error:  # from the socket or TLS, which never see the path
-        raise _failed(transfer, f"cannot connect: {error}") from None
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-        raise _failed(transfer, type(error).__name__) from None
+        raise _failed(transfer, describe(error)) from None
 
 
 def _failed(transfer: str, reason: str) -> ServiceError:

@@ -15,9 +15,14 @@ from botocore.httpsession import get_cert_path
 from botocore.utils import get_environ_proxies
 
 from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.redaction import without_credentials
 
 T = TypeVar("T")
 
+_BAD_URL = (
+    "check AWS_ENDPOINT_URL, endpoint_url and the proxy: expected http://HOST:PORT or "
+    "https://HOST:PORT, with no password in an endpoint, and a proxy's percent-encoded"
+)
 _CODE_BY_NAME = {
     "AuthorizationHeaderMalformed": Code.UNAUTHENTICATED,
     "ExpiredToken": Code.UNAUTHENTICATED,
@@ -55,20 +60,35 @@ async def in_thread(subject: str, call: Callable[[], T]) -> T:
         return await trio.to_thread.run_sync(call, abandon_on_cancel=True)
     except exceptions.ClientError as error:
         details = error.response.get("Error", {})
-        raise refusal(subject, details.get("Code", ""), details.get("Message", "")) from None
-    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
-        raise ServiceError(Code.UNAVAILABLE, f"{subject}: {error}") from None
-    except (exceptions.ParamValidationError, ValueError) as error:
-        raise ServiceError(Code.INVALID_ARGUMENT, f"{subject}: {error}") from None
-    except (exceptions.BotoCoreError, RuntimeError) as error:
-        raise ServiceError(Code.UNAUTHENTICATED, f"{subject}: {error}") from None
+        explanation = without_credentials(details.get("Message", ""))
+        raise refusal(subject, details.get("Code", ""), explanation) from None
+    except (exceptions.BotoCoreError, RuntimeError, ValueError) as error:
+        code, reason = _explain(error)
+        raise ServiceError(code, f"{subject}: {without_credentials(reason)}") from None
+
+
+def _explain(error: Any) -> tuple[Code, str]:
+    if isinstance(error, exceptions.ProxyConnectionError):  # Its text may mask too little.
+        return Code.UNAVAILABLE, "cannot connect to the proxy"
+    cause = error.kwargs.get("error") if type(error) is exceptions.HTTPClientError else error
+    if isinstance(cause, ValueError) and not isinstance(cause, exceptions.BotoCoreError):
+        return Code.INVALID_ARGUMENT, _BAD_URL  # A URL parser may quote part of a password.
+    if isinstance(error, (exceptions.ConnectionError, exceptions.HTTPClientError)):
+        return Code.UNAVAILABLE, str(error)
+    if isinstance(error, (exceptions.ParamValidationError, ValueError)):
+        return Code.INVALID_ARGUMENT, str(error)
+    return Code.UNAUTHENTICATED, str(error)
 
 
 def create_client(session: Any, service: str, region: str | None = None) -> Any:
     region = region or session.get_config_variable("region") or "us-east-1"
     retries = {"mode": "standard", "total_max_attempts": 2}
     config = Config(connect_timeout=10, read_timeout=30, retries=retries)
-    return session.create_client(service, region_name=region, config=config)
+    client = session.create_client(service, region_name=region, config=config)
+    if "@" in client.meta.endpoint_url:  # It would be sent as part of the Host header.
+        client.close()
+        raise ValueError(_BAD_URL)
+    return client
 
 
 def new_session() -> Any:

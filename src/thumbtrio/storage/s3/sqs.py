@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import partial
 from typing import NoReturn
 
+from thumbtrio.core.redaction import without_credentials
 from thumbtrio.runtime.tasks import gather
 from thumbtrio.storage.s3 import aws
 from thumbtrio.storage.s3.notifications import Handler
@@ -21,19 +22,18 @@ async def follow_sqs(queue_url: str, handle: Handler) -> None:
             client.receive_message, QueueUrl=queue_url, MaxNumberOfMessages=10, WaitTimeSeconds=20
         )
         while True:
-            if messages := (await aws.in_thread(queue_url, poll)).get("Messages"):
+            if messages := (await aws.in_thread(shown, poll)).get("Messages"):
                 await handle([message["Body"].encode() for message in messages])
                 receipts = [
                     {"Id": str(number), "ReceiptHandle": message["ReceiptHandle"]}
                     for number, message in enumerate(messages)
                 ]
                 delete = partial(client.delete_message_batch, QueueUrl=queue_url, Entries=receipts)
-                for failed in (await aws.in_thread(queue_url, delete)).get("Failed", ()):
-                    raise aws.refusal(queue_url, failed["Code"], failed.get("Message", ""))
+                for failed in (await aws.in_thread(shown, delete)).get("Failed", ()):
+                    raise aws.refusal(shown, failed["Code"], failed.get("Message", ""))
 
+    shown = without_credentials(queue_url)
     region = match[1] if (match := _REGION.search(queue_url)) else None
-    client = await aws.in_thread(
-        queue_url, lambda: aws.create_client(aws.new_session(), "sqs", region)
-    )
+    client = await aws.in_thread(shown, lambda: aws.create_client(aws.new_session(), "sqs", region))
     with closing(client):
         await gather(receive, range(_RECEIVERS))
