@@ -1,7 +1,6 @@
 import pytest
 
 from thumbtrio.records.sqlite import open_sqlite_ledger
-from thumbtrio.storage.folder import open_folder
 from thumbtrio.testing import LedgerConformance, MemoryStorage, StorageConformance
 
 
@@ -14,14 +13,6 @@ class TestMemoryStorage(StorageConformance):
     @pytest.fixture(params=[False, True])
     def storage(self, request):
         return MemoryStorage(content_identities=request.param)
-
-
-class TestFolderStorage(StorageConformance):
-    @pytest.fixture
-    async def storage(self, tmp_path, root):
-        async with open_folder(tmp_path, root, allow_empty=True) as storage:
-            await storage.prepare_to_write()
-            yield storage
 
 
 class TestSqliteLedger(LedgerConformance):

@@ -6,7 +6,7 @@ from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.specification import Specification
 from thumbtrio.records.bucket import BucketLedger
 from thumbtrio.records.values import Association, Failure
-from thumbtrio.storage.folder import open_folder
+from thumbtrio.storage.folder import open_output_folder
 from thumbtrio.testing.conformance.associations import LedgerConformance
 from thumbtrio.testing.faults import Faults
 from thumbtrio.testing.storage import MemoryStorage
@@ -58,8 +58,8 @@ class TestInMemory(Ledgers):
 class TestInFolder(Ledgers):
     @pytest.fixture
     async def associations(self, tmp_path):
-        async with open_folder(tmp_path, "folder://out/", allow_empty=True) as storage:
-            await storage.prepare_to_write()
+        async with open_output_folder(tmp_path, "folder://out/") as storage:
+            await storage.prepare()
             yield BucketLedger(storage, "folder://out/records/", ROOT)
 
 

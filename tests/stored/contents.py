@@ -18,7 +18,7 @@ from thumbtrio.mirror.marker import Marker
 from thumbtrio.records.bucket import BucketLedger
 from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.records.values import Association, Failure
-from thumbtrio.storage.folder import open_folder
+from thumbtrio.storage.folder import open_output_folder
 
 ROOT, OUT = "folder://source/", "folder://out/"
 RECORDS = OUT + "records/"
@@ -49,9 +49,9 @@ async def write(folder):
     (folder / "queue.db.lock").unlink()
     async with (
         open_sqlite_ledger(folder / "records.db") as local,
-        open_folder(folder, OUT) as storage,
+        open_output_folder(folder, OUT) as storage,
     ):
-        await storage.prepare_to_write()
+        await storage.prepare()
         await MARKER.write(storage, OUT)
         for ledger in local, BucketLedger(storage, RECORDS, ROOT):
             await ledger.add(ASSOCIATION)

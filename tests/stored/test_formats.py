@@ -17,7 +17,7 @@ from thumbtrio.core.errors import ServiceError, UsageError
 from thumbtrio.mirror.marker import Marker
 from thumbtrio.records.bucket import BucketLedger
 from thumbtrio.records.sqlite import open_sqlite_ledger
-from thumbtrio.storage.folder import MARKER, open_folder
+from thumbtrio.storage.folder import MARKER, open_output_folder
 
 
 @pytest.fixture(params=["version-1"])
@@ -31,7 +31,7 @@ def as_published(received):
 
 @asynccontextmanager
 async def open_bucket_ledger(folder):
-    async with open_folder(folder, OUT) as storage:
+    async with open_output_folder(folder, OUT) as storage:
         yield BucketLedger(storage, RECORDS, ROOT)
 
 
@@ -59,7 +59,7 @@ async def test_a_ledger_keeps_its_records_and_a_scan_still_knows_them(stored, ke
 
 
 async def test_the_marker_keeps_its_settings(stored):
-    async with open_folder(stored, OUT) as storage:
+    async with open_output_folder(stored, OUT) as storage:
         assert await Marker.read(storage, OUT, "the marker") == contents.MARKER
 
 
@@ -84,6 +84,6 @@ async def test_one_kind_of_database_is_not_taken_for_the_other(stored):
 
 async def test_a_later_marker_is_refused(stored):
     (stored / MARKER).write_text(json.dumps({"format": 1000}))
-    async with open_folder(stored, OUT) as storage:
+    async with open_output_folder(stored, OUT) as storage:
         with pytest.raises(UsageError, match="upgrade thumbtrio"):
             await Marker.read(storage, OUT, "the marker")

@@ -15,7 +15,7 @@ from thumbtrio.mirror.site import Site
 from thumbtrio.mirror.stored import Stored
 from thumbtrio.pipeline.scan import ScanCounts
 from thumbtrio.runtime.tasks import open_service_nursery
-from thumbtrio.storage.folder.tree import Tree
+from thumbtrio.storage.folder.absence import AbsenceCheck
 from thumbtrio.storage.folder.watcher import Changes, watch_folder
 
 log = logging.getLogger(__name__)
@@ -113,7 +113,7 @@ async def _state_was_deleted(stored: Stored) -> bool:
 def _mounted(places: Places) -> bool:
     source, out = places.source.folder, places.out.folder
     try:
-        return (not source or Tree(str(source)).holds_any_file()) and (
+        return (not source or not AbsenceCheck(f"{source}/").doubt("", "")) and (
             not out or os.path.isdir(out.parent)
         )
     except OSError:

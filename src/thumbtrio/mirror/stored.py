@@ -30,7 +30,7 @@ from thumbtrio.records import Ledger
 from thumbtrio.records.bucket import BucketLedger
 from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.storage import Storage
-from thumbtrio.storage.folder import MARKER, FolderStorage, open_folder
+from thumbtrio.storage.folder import MARKER, OutputFolder, open_folder, open_output_folder
 
 if TYPE_CHECKING:
     from thumbtrio.runtime.bridge import Bridge
@@ -113,6 +113,8 @@ async def open_places(
             bridge = await enter(open_bridge())
 
         async def storage_at(place: Place, allow_empty: bool) -> Storage:
+            if place.folder and place is places.out:
+                return await enter(open_output_folder(place.folder, place.root))
             if place.folder:
                 return await enter(open_folder(place.folder, place.root, allow_empty=allow_empty))
             return buckets
@@ -164,8 +166,8 @@ async def open_to_write(places: Places, settings: MirrorSettings) -> AsyncIterat
         )
         with nullcontext() if fleet else _locked(places):
             with _creating(places):
-                if isinstance(outputs, FolderStorage):
-                    await outputs.prepare_to_write()
+                if isinstance(outputs, OutputFolder):
+                    await outputs.prepare()
                 if marker != earlier:
                     await marker.write(outputs, places.out.root)
             yield opened.claimed(marker, settings.allow_empty)

@@ -1,5 +1,19 @@
-"""A folder on disk as Storage, and a watcher for it."""
+"""Folders on disk as Storage: SOURCE, which is only read, and --out."""
 
-from thumbtrio.storage.folder.storage import MARKER, FolderStorage, open_folder
+from thumbtrio.storage.folder.files import MARKER
+from thumbtrio.storage.folder.presence import Presence
+from thumbtrio.storage.folder.storage import (
+    OutputFolder,
+    SourceFolder,
+    open_folder,
+    open_output_folder,
+)
 
-__all__ = ["MARKER", "FolderStorage", "open_folder"]
+__all__ = [
+    "MARKER",
+    "OutputFolder",
+    "Presence",
+    "SourceFolder",
+    "open_folder",
+    "open_output_folder",
+]
