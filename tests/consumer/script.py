@@ -77,8 +77,9 @@ class Script:
     def stream(self):
         return self.streams[-1]
 
-    def build(self, excused=False, **settings):
-        subscription = Subscription("q", [FilterGroup.below("t")], self.handle, name_of, excused)
+    def build(self, excused=False, coalesce=False, **settings):
+        filters = [FilterGroup.below("t")]
+        subscription = Subscription("q", filters, self.handle, name_of, excused, coalesce)
         self.consumer = Consumer(
             self,
             subscription,
@@ -110,7 +111,7 @@ class Script:
         return await play(self.on_ensure.pop(0) if self.on_ensure else EnsuredQueue(queue_id, True))
 
     @asynccontextmanager
-    async def consume(self, queue_id):
+    async def consume(self, queue_id, prefetch=None):
         self.opened.append(trio.current_time())
         await play(self.on_open.pop(0) if self.on_open else None)
         self.streams.append(stream := Stream())

@@ -1,78 +1,105 @@
-"""The retry budget, against the real broker at its defaults: prefetch 20, and 11 deliveries."""
+"""The retry budget in an outage, against the embedded broker, which allows 11 deliveries."""
 
-import functools
 from collections import Counter
 
 import pytest
 import trio
 
-import thumbtrio
-from thumbtrio import Event, FilterGroup, Outcome
-from thumbtrio.brokers.sqlite import open_sqlite_broker
+from tests.consumer.workload import ignore_prefetch, in_memory, names
+from thumbtrio import Outcome
+
+slow = pytest.mark.slow
 
 
-async def work_off(names, handle, seconds):
-    """Returns when each name was acknowledged."""
-    finished = {}
-
-    async def handler(delivery):
-        name = delivery.events[0].message["name"]
-        if (outcome := await handle(name)) is not Outcome.RETRY:
-            finished[name] = trio.current_time()
-        return outcome
-
-    async with open_sqlite_broker(None) as broker, trio.open_nursery() as nursery:
-        consume = functools.partial(thumbtrio.consume, broker, "q", [FilterGroup("t")], handler)
-        await nursery.start(consume)
-        await broker.publish([Event("t", {"name": name}) for name in names])
-        await trio.sleep(seconds)
-        nursery.cancel_scope.cancel()
-    return finished
-
-
-@pytest.mark.parametrize("backlog", [1, 10, 11, 15, 20, 21, 500])
-@pytest.mark.parametrize("latency", [0, 0.05, 30])
-async def test_a_five_minute_outage_loses_nothing(autojump_clock, backlog, latency):
-    names = [f"{kind} {n}" for n in range(backlog) for kind in ("work", "skip")]
-    attempts = Counter()
-
+def down_for(seconds, latency=0.05, then=Outcome.DONE):
     async def handle(name):
         if name.startswith("skip"):
             return Outcome.SKIPPED
-        if trio.current_time() > 300:
-            return Outcome.DONE
-        attempts[name] += 1
+        outcome = then if trio.current_time() > seconds else Outcome.RETRY
         await trio.sleep(latency)
-        return Outcome.RETRY
+        return outcome
 
-    assert (await work_off(names, handle, seconds=420)).keys() == set(names)
-    assert max(attempts.values()) <= 6
+    return handle
 
 
-@pytest.mark.parametrize("latency", [0, 0.05])
-async def test_failing_messages_do_not_hold_up_healthy_ones(autojump_clock, latency):
-    healthy = [f"healthy {n}" for n in range(200)]
+@pytest.mark.parametrize("backlog", [1, 10, 11, 15, 20, 21, 300, pytest.param(3000, marks=slow)])
+@pytest.mark.parametrize("latency", [0, 0.05, 30])
+async def test_a_five_minute_outage_loses_nothing_and_ends_promptly(
+    autojump_clock, backlog, latency
+):
+    work = [f"{kind} {number}" for number in range(backlog) for kind in ("work", "skip")]
 
     async def handle(name):
-        await trio.sleep(latency)
-        return Outcome.DONE if name in healthy else Outcome.RETRY
+        if name.startswith("work") and trio.current_time() > 300:
+            return Outcome.DONE
+        return await down_for(300, latency)(name)
 
-    finished = await work_off([f"failing {n}" for n in range(15)] + healthy, handle, seconds=15)
-    assert finished.keys() == set(healthy)
+    async with in_memory(handle, prefetch=20) as workload:
+        await workload.publish(*work)
+        await workload.start()
+        await trio.sleep(300 + 60 + latency + 1)
+        assert workload.finished.keys() == set(work)
+        assert max(map(len, workload.attempts.values())) <= 7
 
 
-async def test_an_outage_admits_one_delivery_at_a_time_until_a_success(script, autojump_clock):
-    await script.start(max_held_nacks=1, nack_delay=1000)
-    script.stream.deliver("retry#held")
-    await trio.sleep(10)
-    script.stream.deliver("retry 1#a", "skip 1", "retry 1#b")
-    await trio.sleep(10)
-    starts = [time for time, _ in script.handled[1:]]
-    assert starts[0] == 10
-    assert starts[1] >= 11
-    assert 12 < starts[2] < 13  # Some failure came before it, and so a backoff.
-    script.stream.deliver("done 1#probe")
-    await trio.sleep(0.5)
-    script.stream.deliver("done 1#x", "done 1#y")
-    await trio.sleep(10)
-    assert [time for time, _ in script.handled[4:]] == [20, 21, 21]
+@pytest.mark.parametrize("backlog", [45, 300])
+async def test_a_fleet_does_not_pass_failures_around_until_they_die(autojump_clock, backlog):
+    async with in_memory(down_for(300), prefetch=20) as workload:
+        ignore_prefetch(workload.broker)
+        for _ in range(4):
+            await workload.start()
+        await workload.publish(*names("work", backlog))
+        await trio.sleep(430)
+        assert len(workload.finished) == backlog
+
+
+async def test_an_outage_ends_even_if_the_work_turns_out_to_be_done(autojump_clock):
+    async with in_memory(down_for(1000, then=Outcome.SKIPPED)) as workload:
+        await workload.publish(*names("work", 100))
+        await workload.start()
+        await trio.sleep(1070)
+        assert len(workload.finished) == 100
+
+
+@slow
+@pytest.mark.parametrize(("hours", "most_dead"), [(1, 0), (6, 600)])
+async def test_a_long_outage_costs_little_of_a_large_backlog(autojump_clock, hours, most_dead):
+    async with in_memory(down_for(hours * 3600), prefetch=20) as workload:
+        ignore_prefetch(workload.broker)
+        await workload.publish(*names("work", 3000))
+        consumer = await workload.start()
+        await trio.sleep(hours * 3600 + 90)
+        assert len(workload.finished) >= 3000 - most_dead
+        assert not consumer.statistics().totals.session_ends
+
+
+async def test_in_an_outage_retries_are_single_probes_until_their_latest_time(autojump_clock):
+    async with in_memory(down_for(10_000, latency=0)) as workload:
+        await workload.publish(*names("work", 100))
+        await workload.start(max_held_nacks=1)
+        await trio.sleep(179)
+        assert 9 <= Counter(map(len, workload.attempts.values()))[2] <= 15
+        await trio.sleep(2)
+        assert min(map(len, workload.attempts.values())) == 2
+
+
+async def test_a_new_failure_is_probed_before_old_ones(autojump_clock):
+    async def handle(name):
+        recovered = name == "flaky" and len(workload.attempts[name]) > 1
+        return Outcome.DONE if recovered else Outcome.RETRY
+
+    async with in_memory(handle) as workload:
+        await workload.publish(*names("bad", 100))
+        await workload.start()
+        await trio.sleep(2000)
+        assert await workload.seconds_for("flaky") <= 120
+
+
+async def test_retries_that_succeed_get_more_permits(autojump_clock):
+    async with in_memory(down_for(30, latency=1)) as workload:
+        await workload.publish(*names("work", 500))
+        await workload.start()
+        await trio.sleep(100)
+        starts = Counter(int(times[-1]) for times in workload.attempts.values())
+        assert len(workload.finished) == 500
+        assert max(starts.values()) == 50

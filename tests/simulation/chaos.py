@@ -86,9 +86,9 @@ class _Audited:
         self._streams = 0
 
     @asynccontextmanager
-    async def consume(self, queue_id):
+    async def consume(self, queue_id, prefetch=None):
         self._streams += 1
-        async with self._broker.consume(queue_id) as stream:
+        async with self._broker.consume(queue_id, prefetch=prefetch) as stream:
             yield _AuditedStream(stream, self._streams * 10**6, self._violations)
 
 

@@ -1,7 +1,10 @@
 """Consumes a durable queue, and stays attached through whatever goes wrong.
 
     Consumer        provisions the queue, then runs one session after another
-      Session       one stream: a nursery of the reader, handlers, held nacks and the tick
+      Session       a nursery of the reader, handlers, held nacks and the tick
+        Streams     one stream, and more while retries fill the prefetch window
+        SetAside    the deliveries that are held, waiting or being retried
+        Probes      which retries go ahead in an outage
         Retries     what outlasts a session: when each failed delivery is next due
 
 Nothing here knows about thumbnails or gRPC.

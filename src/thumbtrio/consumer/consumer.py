@@ -1,4 +1,4 @@
-"""Runs one session after another, and does between them what the last one's end calls for."""
+"""Runs one session after another, and recovers in between from whatever ended the last."""
 
 import logging
 
@@ -9,7 +9,7 @@ from thumbtrio.brokers import Broker
 from thumbtrio.consumer.provisioning import provision
 from thumbtrio.consumer.reconnect import (
     NEXT_STEP,
-    BackOff,
+    Pause,
     Reason,
     Repair,
     SessionEnd,
@@ -67,8 +67,8 @@ class Consumer:
             try:
                 await provision(self._context)
             except ServiceError as error:
-                excused = self._context.subscription.may_lack_create_permission
-                if not (excused and error.code is Code.PERMISSION_DENIED):
+                optional = self._context.subscription.may_lack_create_permission
+                if not (optional and error.code is Code.PERMISSION_DENIED):
                     raise
                 log.warning("[PROVISION] Assuming that the queue exists; %s", error)
         self._prepared = True
@@ -94,8 +94,8 @@ class Consumer:
             previous = end.reason
 
     async def _recover(self, end: SessionEnd, *, repeated: bool) -> str | None:
-        """Follow the table. Returns what is still wrong, or None to reopen at once."""
-        repair, back_off = NEXT_STEP[end.reason]
+        """Take the NEXT_STEP. Returns what is still wrong, or None to reopen at once."""
+        repair, pause = NEXT_STEP[end.reason]
         credentials = self._context.credentials
         try:
             if repair is Repair.REFRESH_TOKEN:
@@ -106,14 +106,14 @@ class Consumer:
             return f"{end.detail}; {error}"
         if end.reason is Reason.TOKEN_EXPIRING and credentials.near_expiry():
             return "the refreshed token is about to expire too"
-        if back_off is BackOff.ALWAYS or (back_off is BackOff.IF_REPEATED and repeated):
+        if pause is Pause.ALWAYS or (pause is Pause.IF_REPEATED and repeated):
             return end.detail
         log.info("[RECONNECT] Reopening queue %s: %s", self.queue_id, end.detail)
         return None
 
     async def _back_off(self, problem: str, failures: int) -> None:
         settings = self._context.settings
-        delay = reconnect_backoff(failures, settings)
+        delay = reconnect_backoff(settings).after(failures)
         log.error("[RECONNECT] Lost queue %s: %s; retry in %.1f s", self.queue_id, problem, delay)
         if failures % settings.health_warning_interval == 0:
             log.warning("[HEALTH] Queue %s: %d failed attempts in a row", self.queue_id, failures)

@@ -1,6 +1,5 @@
 """Makes sure that the durable queue exists."""
 
-import itertools
 import logging
 
 import trio
@@ -10,6 +9,7 @@ from thumbtrio.brokers import EnsuredQueue
 from thumbtrio.consumer.reconnect import reconnect_backoff
 from thumbtrio.consumer.session import Context
 from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.retry import retry
 
 log = logging.getLogger(__name__)
 
@@ -18,17 +18,21 @@ _UNREACHABLE = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
 
 async def provision(context: Context) -> None:
     """Raises a ServiceError that names the queue, once it has failed for good."""
-    queue_id = context.subscription.queue_id
-    for failures in itertools.count(1):
-        try:
-            ensured = await with_one_refresh(context.credentials, lambda: _attempt(context))
-            break
-        except ServiceError as error:
-            problem = f"could not create queue {queue_id}: {error.code.name}: {error}"
-            if error.code not in _UNREACHABLE or failures > context.settings.provisioning_retries:
-                raise ServiceError(error.code, problem) from error
-            log.warning("[PROVISION] Will retry; %s", problem)
-            await trio.sleep(reconnect_backoff(failures, context.settings))
+    queue_id, settings = context.subscription.queue_id, context.settings
+
+    def describe(error: ServiceError) -> str:
+        return f"could not create queue {queue_id}: {error.code.name}: {error}"
+
+    try:
+        ensured = await retry(
+            lambda: with_one_refresh(context.credentials, lambda: _attempt(context)),
+            reconnect_backoff(settings),
+            attempts=1 + settings.provisioning_retries,
+            on=lambda error: error.code in _UNREACHABLE,
+            before_pause=lambda error: log.warning("[PROVISION] Will retry; %s", describe(error)),
+        )
+    except ServiceError as error:
+        raise ServiceError(error.code, describe(error)) from error
     state = "created" if ensured.created else "already existed"
     log.info("[PROVISION] Durable queue %s: %s", state, queue_id)
 

@@ -1,12 +1,12 @@
 """Why a session ended, and what to do next. Rules only: no I/O and no clock."""
 
 import enum
-import random
 
 import attrs
 
 from thumbtrio.consumer.settings import ConsumeSettings
 from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.retry import Backoff
 
 
 class Reason(enum.Enum):
@@ -38,29 +38,21 @@ class Repair(enum.Enum):
     PROVISION = enum.auto()
 
 
-class BackOff(enum.Enum):
+class Pause(enum.Enum):
     NEVER = enum.auto()
-    IF_REPEATED = enum.auto()  # The same end twice in a row: the repair is not the cure.
+    IF_REPEATED = enum.auto()  # The same end twice in a row: the repair did not help.
     ALWAYS = enum.auto()
 
 
 # A repair that fails always backs off. SHUTDOWN has no next step.
 NEXT_STEP = {
-    Reason.TOKEN_EXPIRING: (Repair.REFRESH_TOKEN, BackOff.NEVER),
-    Reason.UNAUTHENTICATED: (Repair.REFRESH_TOKEN, BackOff.IF_REPEATED),
-    Reason.RECYCLE: (Repair.NOTHING, BackOff.NEVER),
-    Reason.QUEUE_MISSING: (Repair.PROVISION, BackOff.IF_REPEATED),
-    Reason.INTERRUPTED: (Repair.NOTHING, BackOff.ALWAYS),
+    Reason.TOKEN_EXPIRING: (Repair.REFRESH_TOKEN, Pause.NEVER),
+    Reason.UNAUTHENTICATED: (Repair.REFRESH_TOKEN, Pause.IF_REPEATED),
+    Reason.RECYCLE: (Repair.NOTHING, Pause.NEVER),
+    Reason.QUEUE_MISSING: (Repair.PROVISION, Pause.IF_REPEATED),
+    Reason.INTERRUPTED: (Repair.NOTHING, Pause.ALWAYS),
 }
 
 
-def backoff(failures: int, base: float, doublings: int, longest: float) -> float:
-    """The wait after so many failures, jittered so that replicas do not retry in step."""
-    interval = min(base * 2 ** min(failures - 1, doublings), longest)
-    return random.uniform(interval / 2, interval)
-
-
-def reconnect_backoff(failures: int, settings: ConsumeSettings) -> float:
-    return backoff(
-        failures, settings.base_backoff, settings.backoff_doublings, settings.max_backoff
-    )
+def reconnect_backoff(settings: ConsumeSettings) -> Backoff:
+    return Backoff(settings.base_backoff, settings.max_backoff, settings.backoff_doublings)

@@ -1,32 +1,36 @@
-"""One consume session: one stream, one nursery, one reason for ending.
+"""One consume session: one attachment to a queue, one nursery, one reason for ending.
 
-settlement sender            outlives the nursery, for the flush
+streams                  one, and more while retries fill the prefetch window
+settlement sender        outlives the nursery, for the flush
 nursery
-  reader                     stops first at shutdown
-    deliveries kept waiting  only during an outage
-  handlers                   one for each permit
-  held nacks                 cancelling one sends it
+  reader                 stops first at shutdown
+  handlers               one for each permit
+  held nacks             cancelling one sends it
+  waiting deliveries     have failed before, and take no permit until their retry starts
+  probes                 in an outage, lets one waiting delivery go at a time
   housekeeping
 """
 
 import logging
 import math
-from collections.abc import Hashable
+from contextlib import AsyncExitStack
 
 import attrs
 import trio
 import trio_util
 
 from thumbtrio.auth.credentials import Credentials
-from thumbtrio.brokers import Broker, DeliveryStream
+from thumbtrio.brokers import Broker
+from thumbtrio.consumer.pacing import Probes, RetryShare
 from thumbtrio.consumer.reconnect import Reason, SessionEnd
-from thumbtrio.consumer.retries import Retries
+from thumbtrio.consumer.retries import Retries, Retry
+from thumbtrio.consumer.set_aside import Received, SetAside, State
 from thumbtrio.consumer.settings import ConsumeSettings
 from thumbtrio.consumer.settlements import Settlements
 from thumbtrio.consumer.statistics import Statistics, Totals
+from thumbtrio.consumer.streams import Streams, open_streams
 from thumbtrio.consumer.subscription import Outcome, Subscription
 from thumbtrio.core.errors import ServiceError
-from thumbtrio.core.events import Delivery
 from thumbtrio.runtime.tasks import open_service_nursery, ungrouped, until
 
 log = logging.getLogger(__name__)
@@ -34,6 +38,7 @@ log = logging.getLogger(__name__)
 TICK = 30.0
 STATS_INTERVAL = 300.0
 FLUSH_GRACE = 2.0
+LONGEST_WAIT = 1200.0  # A broker ends a stream that leaves a delivery unsettled for 30 minutes.
 
 
 @attrs.frozen
@@ -54,39 +59,47 @@ class Session:
         self._context = context
         self._settings = context.settings
         self._retries = context.retries
+        self._totals = context.totals
         self._queue_id = context.subscription.queue_id
         self._end: SessionEnd | None = None
         self._connected_at: float | None = None
-        self._permits_taken = trio_util.AsyncValue(0)
-        self._handling = trio_util.AsyncValue(0)
-        self._held_nacks = 0
-        self._outage = trio_util.AsyncBool(False)
-        self._probe_turn = trio.Lock()
+        self._handling = trio_util.AsyncValue(0)  # The permits that are taken.
+        self._retry_share = RetryShare(self._settings.max_concurrent)
+        self._probes = Probes(self._settings.nack_delay)
+        self._set_aside = SetAside(lambda total: self._streams.make_room(total))
         self._reported_saturation = False
         self._stream_scope = trio.CancelScope()
+        self._streams: Streams
         self._nursery: trio.Nursery
         self._settlements: Settlements
         self.proved_healthy = False
 
     def statistics(self) -> Statistics:
-        handling = self._handling.value
-        waiting = self._permits_taken.value - handling
-        totals, capacity = self._context.totals, self._settings.max_concurrent
         if self._connected_at is None:
-            return Statistics(totals, capacity)
-        return Statistics(totals, capacity, self._connected_at, handling, waiting, self._held_nacks)
+            return Statistics(self._totals, self._settings.max_concurrent)
+        return Statistics(
+            self._totals,
+            self._settings.max_concurrent,
+            self._connected_at,
+            handling=self._handling.value,
+            waiting=self._set_aside.counts[State.WAITING],
+            held_nacks=self._set_aside.counts[State.HELD],
+            set_aside=len(self._set_aside),
+            blocked=self._streams.blocked,
+        )
 
     async def run(self) -> SessionEnd:
         """Consume until there is a reason to stop. A ServiceError is a reason, never raised."""
+        broker, timeout = self._context.broker, self._settings.stream_timeout
         async with open_service_nursery() as services:
             services.start_soon(self._abandon_connecting_at_shutdown)
-            self._stream_scope.deadline = trio.current_time() + self._settings.stream_timeout
+            self._stream_scope.deadline = trio.current_time() + timeout
             try:
                 with self._stream_scope, ungrouped():
-                    async with self._context.broker.consume(self._queue_id) as stream:
+                    async with open_streams(broker, self._queue_id, timeout) as self._streams:
                         self._stream_scope.deadline = math.inf
                         self._connected_at = trio.current_time()
-                        await self._consume(stream)
+                        await self._consume()
             except ServiceError as error:
                 self._end = self._end or SessionEnd.from_error(error)
             finally:
@@ -94,16 +107,17 @@ class Session:
         await trio.lowlevel.checkpoint_if_cancelled()  # The flush's shield may have hidden one.
         return self._end or SessionEnd(Reason.INTERRUPTED, "timed out while connecting")
 
-    async def _consume(self, stream: DeliveryStream) -> None:
-        self._settlements = Settlements(stream)
-        async with open_service_nursery() as outliving:
+    async def _consume(self) -> None:
+        self._settlements = Settlements(self._streams)
+        async with open_service_nursery() as services:
             try:
                 async with trio.open_nursery() as self._nursery:
-                    outliving.start_soon(self._send_settlements)
-                    self._nursery.start_soon(self._keep_house)
+                    services.start_soon(self._send_settlements)
+                    self._nursery.start_soon(self._probes.run)
+                    self._nursery.start_soon(self._housekeeping)
 
                     async with until(self._context.shutdown):
-                        await self._read(stream)
+                        await self._read()
 
                     with trio.move_on_after(self._settings.cleanup_timeout):
                         await self._handling.wait_value(0)
@@ -122,7 +136,7 @@ class Session:
     def _prove_healthy(self) -> None:
         """A stream that has delivered, or has lasted a whole tick, restarts the backoff."""
         self.proved_healthy = True
-        self._context.totals.failed_connections = 0
+        self._totals.failed_connections = 0
 
     async def _abandon_connecting_at_shutdown(self) -> None:
         await self._context.shutdown.wait()
@@ -138,7 +152,7 @@ class Session:
             self._finish(SessionEnd(Reason.RECYCLE, f"could not settle: {error}"))
             self._stream_scope.cancel()
 
-    async def _keep_house(self) -> None:
+    async def _housekeeping(self) -> None:
         next_stats = trio.current_time() + STATS_INTERVAL
         while True:
             await trio.sleep(TICK)
@@ -146,105 +160,162 @@ class Session:
             self._prove_healthy()
             self._reported_saturation = False
             self._retries.forget_idle(now)
+            self._streams.review()
             if now >= next_stats:
                 next_stats += STATS_INTERVAL
                 log.info("[STATS] queue=%s %s", self._queue_id, self.statistics().describe(now))
             if self._context.credentials.near_expiry() and not self._context.shutdown.is_set():
                 self._finish(SessionEnd(Reason.TOKEN_EXPIRING, "the token is about to expire"))
 
-    async def _read(self, stream: DeliveryStream) -> None:
-        async with trio.open_nursery() as kept_waiting:
-            while True:
-                # Only the reader takes permits, so one that is free now is still free below.
-                while self._permits_taken.value >= self._settings.max_concurrent:
-                    await self._permits_taken.wait_transition()
-                try:
-                    delivery = await stream.receive()
-                except ServiceError as error:
-                    self._finish(SessionEnd.from_error(error))
-                    return
+    async def _read(self) -> None:
+        while True:
+            await self._wait_for_permit()
+            try:
+                delivery = await self._streams.receive()
+            except ServiceError as error:
+                self._finish(SessionEnd.from_error(error))
+                return
+            self._prove_healthy()
+            self._totals.deliveries += 1
+            self._totals.last_delivery_at = now = trio.current_time()
+            if not delivery.events:
+                log.warning("Acknowledging a delivery with no readable event")
+                self._totals.skipped += 1
+                self._settlements.ack(delivery.tag)
+                continue
+            received = Received(delivery, self._context.subscription.key(delivery), now)
+            if retry := self._retries.find(received.key, now):
+                self._accept_redelivery(received, retry)
+            else:
+                await self._wait_for_permit()  # A retry may have taken the one that was free.
                 self._take_permit()
-                if not delivery.events:
-                    log.warning("Acknowledging a delivery with no readable event")
-                    self._settle(delivery, None, Outcome.SKIPPED)
-                elif self._outage.value:
-                    kept_waiting.start_soon(self._admit_in_turn, delivery)
-                else:
-                    self._admit(delivery)
+                self._nursery.start_soon(self._handle, received)
+
+    async def _wait_for_permit(self) -> None:
+        """The caller must take it before it awaits anything else. None is given at shutdown."""
+        shutdown, permits = self._context.shutdown, self._settings.max_concurrent
+        while self._handling.value >= permits or shutdown.is_set():
+            await self._handling.wait_transition()
 
     def _take_permit(self) -> None:
-        self._prove_healthy()
-        self._context.totals.deliveries += 1
-        self._context.totals.last_delivery_at = trio.current_time()
-        self._permits_taken.value += 1
-        saturated = self._permits_taken.value == self._settings.max_concurrent
+        self._handling.value += 1
+        saturated = self._handling.value == self._settings.max_concurrent
         if saturated and not self._reported_saturation:
             self._reported_saturation = True
             log.warning("[BACKPRESSURE] Every permit of queue %s is taken", self._queue_id)
 
-    async def _admit_in_turn(self, delivery: Delivery) -> None:
-        """In an outage each nack would spend an attempt for nothing, so probe with one delivery."""
-        await trio.sleep_until(self._retries.due(self._context.subscription.key(delivery)))
-        async with self._probe_turn:
-            async with trio_util.move_on_when(self._outage.wait_value, False):
-                await self._handling.wait_value(0)
-                await trio.sleep_until(self._retries.next_probe)
-            self._admit(delivery)
-
-    def _admit(self, delivery: Delivery) -> None:
-        key, now = self._context.subscription.key(delivery), trio.current_time()
-        if now >= self._retries.due(key):
-            self._handling.value += 1
-            self._nursery.start_soon(self._handle, delivery, key, self._outage.value)
-            return
-        log.info("[NACK] %r came back before it was due", key)
-        self._nack(delivery, key, "early_redelivery")
-        self._permits_taken.value -= 1
-        if self._retries.came_early(key, now, self._settings.early_redelivery_limit):
-            log.warning("[CIRCUIT_BREAKER] %r keeps coming back early; recycling", key)
-            self._finish(SessionEnd(Reason.RECYCLE, "the circuit breaker tripped"))
-
-    async def _handle(self, delivery: Delivery, key: Hashable, probe: bool) -> None:
+    async def _handle(self, received: Received) -> Outcome:
+        """Runs with a permit, and gives it back."""
+        key = received.key
         try:
-            outcome = await self._context.subscription.handler(delivery) or Outcome.DONE
+            outcome = await self._context.subscription.handler(received.delivery) or Outcome.DONE
         except Exception:
             log.exception("The handler of queue %s raised; %r will be retried", self._queue_id, key)
             outcome = Outcome.RETRY
-        self._settle(delivery, key, outcome, probe=probe)
-        self._handling.value -= 1
-
-    def _settle(
-        self, delivery: Delivery, key: Hashable, outcome: Outcome, *, probe: bool = False
-    ) -> None:
+        self._set_aside.discard(received)
         if outcome is Outcome.RETRY:
-            self._retries.failed(key, trio.current_time(), probe=probe)
-            self._nack(delivery, key, "retryable_failure")
+            self._hand_back(received, self._retries.failed(key, trio.current_time()))
         else:
+            if outcome is Outcome.DONE and self._retries.failing_since is not None:
+                self._probes.end_outage()
             self._retries.finished(key, succeeded=outcome is Outcome.DONE)
-            self._context.totals.skipped += outcome is Outcome.SKIPPED
-            self._settlements.ack(delivery.tag)
-        self._permits_taken.value -= 1
-        self._judge_outage()
+            self._totals.skipped += outcome is Outcome.SKIPPED
+            self._settlements.ack(received.delivery.tag)
+        self._handling.value -= 1
+        return outcome
 
-    def _nack(self, delivery: Delivery, key: Hashable, why: str) -> None:
-        self._context.totals.nacks[why] += 1
-        if self._held_nacks < self._settings.max_held_nacks:
-            log.info("[NACK] Holding %r until its next attempt", key)
-            self._held_nacks += 1
-            self._judge_outage()
-            self._nursery.start_soon(self._hold_nack, delivery.tag, self._retries.due(key))
+    # After a failure
+
+    def _hand_back(self, received: Received, retry: Retry) -> None:
+        self._totals.nacks["retryable_failure"] += 1
+        if self._coalesce(received):
+            return
+        if self._set_aside.counts[State.HELD] < self._settings.max_held_nacks:
+            self._hold(received, retry)
+        elif self._retries.allow_prompt_nack(retry):
+            log.info("[NACK] Handing %r back at once: held nacks are at their bound", received.key)
+            self._settlements.nack(received.delivery.tag)
         else:
-            log.info("[NACK] Handing %r back at once: the held nacks are at their bound", key)
-            self._settlements.nack(delivery.tag)
+            log.info("[NACK] Keeping %r until its turn for another attempt", received.key)
+            self._set_aside.put(received, State.WAITING)
+            self._nursery.start_soon(self._nack_in_turn, received, retry)
 
-    async def _hold_nack(self, tag: int, due: float) -> None:
+    def _hold(self, received: Received, retry: Retry) -> None:
+        log.info("[NACK] Holding %r until its next attempt", received.key)
+        self._set_aside.put(received, State.HELD)
+        self._nursery.start_soon(self._nack_when_due, received, retry)
+
+    async def _nack_when_due(self, received: Received, retry: Retry) -> None:
         try:
-            await trio.sleep_until(due)
+            await trio.sleep_until(retry.due)
         finally:
-            self._settlements.nack(tag)
-            self._held_nacks -= 1
-            self._judge_outage()
+            self._nack(received)
 
-    def _judge_outage(self) -> None:
-        at_bound = self._held_nacks >= self._settings.max_held_nacks
-        self._outage.value = at_bound and self._retries.failing
+    async def _nack_in_turn(self, received: Received, retry: Retry) -> None:
+        await trio.sleep_until(retry.due)
+        with trio.move_on_at(received.at + LONGEST_WAIT):
+            await self._wait_out_outage(retry)
+        self._nack(received)
+
+    def _nack(self, received: Received) -> None:
+        self._set_aside.discard(received)
+        self._settlements.nack(received.delivery.tag)
+
+    # When a failed delivery comes back
+
+    def _accept_redelivery(self, received: Received, retry: Retry) -> None:
+        if self._coalesce(received):
+            return
+        if received.at < retry.due:
+            log.info("[NACK] %r came back before it was due", received.key)
+            # If this is the delivery that we handed back, another nack would waste an attempt.
+            unexpected = self._set_aside.duplicate_of(received)
+            if unexpected and len(self._set_aside) < self._settings.max_held_nacks:
+                self._refuse_early(received, retry)
+                return
+        self._set_aside.put(received, State.WAITING)
+        self._nursery.start_soon(self._retry_in_turn, received, retry)
+
+    def _refuse_early(self, received: Received, retry: Retry) -> None:
+        self._totals.nacks["early_redelivery"] += 1
+        self._hold(received, retry)
+        retry.early_redeliveries += 1
+        if retry.early_redeliveries == self._settings.early_redelivery_limit:
+            log.warning("[CIRCUIT_BREAKER] %r keeps coming back early; recycling", received.key)
+            self._finish(SessionEnd(Reason.RECYCLE, "the circuit breaker tripped"))
+
+    async def _retry_in_turn(self, received: Received, retry: Retry) -> None:
+        await trio.sleep_until(retry.due)
+        async with AsyncExitStack() as stack:
+            with trio.move_on_after(LONGEST_WAIT) as waiting:
+                await self._wait_out_outage(retry)
+                await stack.enter_async_context(self._retry_share.limiter)
+                await self._wait_for_permit()
+            if waiting.cancelled_caught:
+                self._nack(received)
+                return
+            self._take_permit()
+            self._set_aside.put(received, State.RETRYING)
+            outcome = await self._handle(received)
+            self._retry_share.adjust(outcome)
+            if outcome is Outcome.SKIPPED:  # If this was a probe, it told nothing.
+                self._probes.restart()
+
+    async def _wait_out_outage(self, retry: Retry) -> None:
+        """An outage is more failures than nacks can be held, and no success since the last."""
+        many_failed = len(self._set_aside) > self._settings.max_held_nacks
+        if many_failed and self._retries.failing_since is not None:
+            await self._probes.postpone(retry)
+        retry.latest = trio.current_time()  # If it is nacked now, it will not wait twice.
+
+    def _coalesce(self, received: Received) -> bool:
+        """If a duplicate is held or waiting, take its place and acknowledge it.
+
+        The newer one is kept, as it may be the same message, requeued from a stream that broke.
+        """
+        older = self._set_aside.duplicate_of(received)
+        if not (older and self._context.subscription.coalesce):
+            return False
+        self._settlements.ack(older.delivery.tag)
+        older.delivery = received.delivery
+        return True

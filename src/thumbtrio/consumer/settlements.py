@@ -6,7 +6,7 @@ from thumbtrio.brokers import DeliveryStream
 
 
 class Settlements:
-    """Belongs to one stream, so a tag can never be settled on another."""
+    """Belongs to one session, so a tag can never be settled in another."""
 
     def __init__(self, stream: DeliveryStream) -> None:
         self._stream = stream

@@ -24,8 +24,10 @@ class Statistics:
     capacity: int
     connected_at: float | None = None  # None while no stream is open.
     handling: int = 0
-    waiting: int = 0  # Received, and kept from the handler during an outage.
+    waiting: int = 0  # Have failed before, and wait for their retry without a permit.
     held_nacks: int = 0
+    set_aside: int = 0  # Held, waiting or being retried.
+    blocked: bool = False  # So many are set aside that no new delivery can arrive.
 
     @property
     def unacknowledged(self) -> int:
@@ -37,7 +39,7 @@ class Statistics:
 
         return (
             f"total={self.totals.deliveries} filtered={self.totals.skipped} "
-            f"permits={self.handling + self.waiting}/{self.capacity} pending={self.waiting} "
+            f"permits={self.handling}/{self.capacity} pending={self.waiting} "
             f"stream_age={age(self.connected_at)} unacknowledged={self.unacknowledged} "
             f"deferred={self.held_nacks} since_last_delivery={age(self.totals.last_delivery_at)}"
         )

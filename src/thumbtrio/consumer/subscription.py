@@ -37,6 +37,9 @@ class Subscription:
 
     With `may_lack_create_permission`, a refusal to create the queue is taken to mean that
     somebody else has created it.
+
+    With `coalesce`, deliveries with equal keys are the same work. Of those that wait for a retry
+    only the newest is kept, and the others are acknowledged.
     """
 
     queue_id: str
@@ -44,3 +47,4 @@ class Subscription:
     handler: Handler
     key: Callable[[Delivery], Hashable] = content_key
     may_lack_create_permission: bool = False
+    coalesce: bool = False

@@ -12,7 +12,6 @@ import attrs
 import trio
 
 from thumbtrio.consumer import Outcome
-from thumbtrio.consumer.reconnect import backoff
 from thumbtrio.core.addresses import Resource, canonical, is_below
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Delivery, storage_created, storage_deleted
@@ -23,6 +22,7 @@ from thumbtrio.pipeline.retirement import retire_stale
 from thumbtrio.pipeline.stores import generated_at, is_current
 from thumbtrio.pipeline.window import Window
 from thumbtrio.records.values import Association
+from thumbtrio.runtime.retry import Backoff
 from thumbtrio.runtime.tasks import first_of
 
 _LOOKS_AT_ONCE = 32
@@ -150,7 +150,7 @@ class Backfill:
             if not error.retryable or failures == _PUBLISH_ATTEMPTS:
                 raise ServiceError(error.code, f"cannot queue jobs: {error}")
             left = list(errors)
-            await trio.sleep(backoff(failures, base=1, doublings=4, longest=15))
+            await trio.sleep(Backoff(1, 15).after(failures))
         return error
 
     async def _has_changed(self, source: Resource) -> bool:

@@ -7,10 +7,10 @@ import attrs
 import trio
 
 from thumbtrio.brokers import MeteredBroker
-from thumbtrio.consumer.reconnect import backoff
 from thumbtrio.core.errors import ServiceError
 from thumbtrio.core.events import Event
 from thumbtrio.pipeline.queues import Queues
+from thumbtrio.runtime.retry import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -41,4 +41,4 @@ class Feeder:
                 if not error.retryable or failures == self.attempts:
                     raise
                 log.warning("Will publish %d storage events again: %s", len(events), error)
-                await trio.sleep(backoff(failures, base=1, doublings=4, longest=15))
+                await trio.sleep(Backoff(1, 15).after(failures))

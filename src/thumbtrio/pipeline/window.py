@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 import trio
 import trio_util
 
-from thumbtrio.consumer.reconnect import backoff
 from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.runtime.retry import Backoff
 
 _FIRST_POLL, _LONGEST_POLL = 0.25, 30.0
 
@@ -46,7 +46,7 @@ class Window:
         ticket = next(self._tickets)
         since, longest = trio.current_time(), min(_LONGEST_POLL, self._patience / 4)
         for polls in itertools.count(1):
-            await trio.sleep(backoff(polls, _FIRST_POLL, 16, longest))
+            await trio.sleep(Backoff(_FIRST_POLL, longest).after(polls))
             if await is_done():
                 self._front, self._given_up = max(self._front, ticket), 0
                 self._moved_at = trio.current_time()

@@ -36,7 +36,8 @@ class Monitor:
     def ready(self) -> bool:
         if self.consumers is None or self.shutdown.is_set():
             return False
-        return all(consumer.statistics().connected_at is not None for consumer in self.consumers)
+        states = [consumer.statistics() for consumer in self.consumers]
+        return all(state.connected_at is not None and not state.blocked for state in states)
 
 
 @asynccontextmanager
