@@ -24,7 +24,7 @@ from benchmarks.harness import THUMBTRIO, environment, report
 from tests.peers import wire
 from thumbtrio.brokers import Broker
 from thumbtrio.brokers.policy import QueuePolicy
-from thumbtrio.brokers.sqlite import open_sqlite_broker, visit_sqlite_broker
+from thumbtrio.brokers.sqlite import join_sqlite_broker, open_sqlite_broker
 from thumbtrio.core.events import ASSOCIATED, GENERATE, STORAGE_CREATED, Event, storage_created
 from thumbtrio.core.filters import FilterGroup
 
@@ -207,7 +207,7 @@ def fill(server: Server, count: int) -> None:
     """Through the file, which is several times quicker than the wire."""
 
     async def publish() -> None:
-        async with visit_sqlite_broker(server.store) as broker:
+        async with join_sqlite_broker(server.store) as broker:
             for _ in range(count // 10_000):
                 await broker.publish([Event("bench", MESSAGE, "/a/b/c")] * 10_000)
 

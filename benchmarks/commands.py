@@ -42,13 +42,13 @@ def operator_commands(count: int) -> Timings:
             return " ".join(words.split()[:2]), seconds
 
         yield command("events publish", "published")
-        trio.run(bury, server.address, count)
+        trio.run(make_dead_letters, server.address, count)
         yield command("dlq list", "letters")
         yield command("dlq replay", "replayed")
         yield command("queue drain q --yes", "discarded")
 
 
-async def bury(address: str, count: int) -> None:
+async def make_dead_letters(address: str, count: int) -> None:
     async with thumbtrio.connect(address) as client, client.broker.consume("q") as stream:
         for _ in range(count):
             await stream.settle(nacks=[(await stream.receive()).tag])

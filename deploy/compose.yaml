@@ -9,7 +9,7 @@ name: thumbtrio
 x-thumbtrio: &thumbtrio
   build: ..
   restart: unless-stopped
-  # Longer than the 30 s that work in hand gets to finish.
+  # Longer than the 30 s that running work gets to finish.
   stop_grace_period: 40s
   depends_on:
     rabbitmq:

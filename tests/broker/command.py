@@ -161,7 +161,7 @@ def rest_event(event_type, message, resource="/r"):
 
 
 def group(event_type, prefix="/", filter_type=3):
-    """Both faces take a filter type by its number."""
+    """REST and gRPC both take a filter type by its number."""
     return {
         "event_type": event_type,
         "filters": [{"filter_type": filter_type, "resource_id": prefix}],

@@ -1,4 +1,4 @@
-"""The gRPC face of the real command, through grpcio."""
+"""The gRPC API of the real command, through grpcio."""
 
 import uuid
 

@@ -67,7 +67,7 @@ async def test_a_large_body_is_refused_before_it_is_sent_and_while_it_is():
 
 @pytest.mark.slow
 async def test_slow_headers_and_slow_bodies_are_cut_off():
-    async with serving(patience=0.5) as server:
+    async with serving(read_timeout=0.5) as server:
         assert await status(server, "Content-Length: 9", body=b"half") == 408
         async with await trio.open_tcp_stream("127.0.0.1", server.port) as stream:
             await stream.send_all(b"GET / HT")
@@ -118,7 +118,7 @@ async def test_a_client_that_stops_reading_cannot_hold_up_a_shutdown(monkeypatch
     assert ended.is_set()
 
 
-async def test_a_request_in_hand_is_answered_during_shutdown():
+async def test_a_running_request_is_answered_during_shutdown():
     async def app(scope, receive, send):
         await receive()
         started.set()

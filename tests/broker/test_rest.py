@@ -1,4 +1,4 @@
-"""The REST face of the real command, through curl, requests and sseclient."""
+"""The REST API of the real command, through curl, requests and sseclient."""
 
 import codecs
 import json

@@ -11,7 +11,7 @@ import trio
 
 from thumbtrio.brokers import Action, ActionOutcome, DeathReason
 from thumbtrio.brokers.policy import QueuePolicy
-from thumbtrio.brokers.sqlite import open_sqlite_broker, store, visit_sqlite_broker
+from thumbtrio.brokers.sqlite import join_sqlite_broker, open_sqlite_broker, store
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Event
 from thumbtrio.core.filters import FilterGroup
@@ -41,7 +41,7 @@ def die_holding_a_delivery(opener):
         import os, trio
         from pathlib import Path
         from thumbtrio.brokers.sqlite import *
-        store.GUEST_LEASE = 0.5
+        store.LEASE = 0.5
         async def main():
             async with {opener} as broker, broker.consume("q") as stream:
                 await stream.receive()
@@ -84,48 +84,48 @@ async def test_a_second_owner_is_refused_under_any_name(path, tmp_path):
 
 
 @pytest.mark.slow
-async def test_a_guest_and_the_owner_see_each_others_work(path):
+async def test_a_secondary_and_the_owner_see_each_others_work(path):
     async with open_sqlite_broker(path, QueuePolicy(delivery_limit=0)) as owner:
         await fill(owner, "held")
         async with owner.consume("q") as stream:
             _, held = await take(stream)
-            async with visit_sqlite_broker(path) as guest:
-                await guest.ensure_queue("tail", [FilterGroup.below("other")], durable=False)
-                await fill(guest, "from the guest")
-                assert (await take(stream))[0] == "from the guest"
+            async with join_sqlite_broker(path) as secondary:
+                await secondary.ensure_queue("tail", [FilterGroup.below("other")], durable=False)
+                await fill(secondary, "from the secondary")
+                assert (await take(stream))[0] == "from the secondary"
                 await owner.publish([Event("other", {"name": "from the owner"})])
-                async with guest.consume("tail") as tail:
+                async with secondary.consume("tail") as tail:
                     assert (await take(tail))[0] == "from the owner"
                 await stream.settle(nacks=[held.tag])
-                async with guest.dead_letters() as letters:
+                async with secondary.dead_letters() as letters:
                     _, letter = await take(letters)
                     assert await letters.act(letter.tag, Action.REPLAY) is ActionOutcome.REPLAYED
                 assert (await take(stream))[0] == "held"
-                await guest.delete_queue("q")
+                await secondary.delete_queue("q")
             with pytest.raises(ServiceError, match="Queue not found"):
                 await take(stream)
             await owner.wait_backlog(["q"], 0)
 
 
-async def test_a_guest_enforces_no_bounds_of_its_own(path):
+async def test_a_secondary_enforces_no_bounds_of_its_own(path):
     async with open_sqlite_broker(path, QueuePolicy().unbounded()) as owner:
         await fill(owner, "old")
     edit(path, f"UPDATE messages SET queued_at = queued_at - {2 * DAY}")
-    async with visit_sqlite_broker(path) as guest, guest.consume("q") as stream:
+    async with join_sqlite_broker(path) as secondary, secondary.consume("q") as stream:
         assert (await take(stream))[0] == "old"
 
 
-async def test_what_a_killed_guest_held_comes_back(path):
+async def test_what_a_killed_secondary_held_comes_back(path):
     async with open_sqlite_broker(path) as owner:
         await fill(owner, "held")
-        die_holding_a_delivery(f"visit_sqlite_broker(Path({str(path)!r}))")
+        die_holding_a_delivery(f"join_sqlite_broker(Path({str(path)!r}))")
         async with owner.consume("q") as stream:
             assert (await take(stream))[0] == "held"
 
 
-def test_a_guest_creates_no_file(path):
+def test_a_secondary_creates_no_file(path):
     with pytest.raises(ServiceError, match="no broker at"):
-        visit_sqlite_broker(path)
+        join_sqlite_broker(path)
 
 
 async def test_a_failed_commit_costs_only_its_own_publish(monkeypatch, autojump_clock):
@@ -174,10 +174,10 @@ async def test_consumers_with_room_take_turns(autojump_clock):
 
 async def test_the_default_bounds_fall_due_on_time_with_no_polling(autojump_clock, monkeypatch):
     def counted(self):
-        rounds.append(trio.current_time())
+        transactions.append(trio.current_time())
         return finish(self)
 
-    finish, rounds = store.Store.finish, []
+    finish, transactions = store.Store.finish, []
     monkeypatch.setattr(store.Store, "finish", counted)
     async with open_sqlite_broker(None, QueuePolicy(idle_expiry=None)) as broker:
         await fill(broker, "slow")
@@ -190,7 +190,7 @@ async def test_the_default_bounds_fall_due_on_time_with_no_polling(autojump_cloc
             assert (await letters.receive()).reason is DeathReason.EXPIRED
         assert trio.current_time() == DAY
         await trio.sleep(30 * DAY)
-    assert len(rounds) < 20
+    assert len(transactions) < 20
 
 
 async def test_thousands_expire_at_once_in_order(autojump_clock):

@@ -151,7 +151,7 @@ def test_a_storage_event_is_kept_for_a_consumer_who_may_see_it(secured, granting
 
 
 @pytest.mark.slow
-def test_expiry_ends_a_quiet_stream_on_both_faces(secured, granting):
+def test_expiry_ends_a_quiet_stream_over_rest_and_grpc(secured, granting):
     brief, wanted = granting(exp=int(time.time()) + 4), [group(unique())]
     with (
         secured.sse("/events/stream", dict(brief["metadata"]), filter_groups=wanted) as frames,

@@ -35,13 +35,13 @@ def nvidia():
         yield peer
 
 
-def bury_at(peer, queue_id, count):
+def make_dead_letters_at(peer, queue_id, count):
     """Dead letters on the peer, from a queue that takes the type of its own name."""
     request = wire.message_class(wire.CONSUMER.rpartition(".")[0] + ".CreateDurableQueueRequest")
     peer.CreateDurableQueue(request(queue_id=queue_id, filter_groups=[group(queue_id)]), None)
     for number in range(count):
         peer.publish(queue_id, {"number": number}, f"/{number}")
-    peer.bury(queue_id)
+    peer.dead_letter_all(queue_id)
 
 
 class Operator:
@@ -69,7 +69,7 @@ class Operator:
         return json.loads(self.run(*words, "--json", **options))
 
 
-async def bury(client, queue_id, count):
+async def make_dead_letters(client, queue_id, count):
     """Nack so many deliveries, which under a delivery limit of 0 makes dead letters of them."""
     async with client.broker.consume(queue_id) as stream:
         for _ in range(count):

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import thumbtrio
 from tests.broker.command import BrokerProcess, unique
-from tests.client.conftest import Operator, bury, bury_at
+from tests.client.conftest import Operator, make_dead_letters, make_dead_letters_at
 from tests.peers.notification import LEAVE
 from tests.support import RED, colour_of, eventually
 from thumbtrio.cli import main
@@ -29,10 +29,10 @@ def lines(count, event_type="t"):
     return "".join(json.dumps(event) + "\n" for event in events)
 
 
-def kill(server, queue_id, count):
+def fill_dead_letters(server, queue_id, count):
     async def nack():
         async with thumbtrio.connect(server.address) as client:
-            await bury(client, queue_id, count)
+            await make_dead_letters(client, queue_id, count)
 
     trio.run(nack)
 
@@ -77,7 +77,7 @@ def test_the_life_of_dead_letters(anywhere):
     operator, server = anywhere
     queue = server.queue()
     operator.run("events", "publish", input=lines(12, queue))
-    kill(server, queue, 12)
+    fill_dead_letters(server, queue, 12)
     listed = operator.json("dlq", "list", "--queue", queue)
     assert listed["complete"]
     numbers = [one["events"][0]["message"]["number"] for one in listed["letters"]]
@@ -116,7 +116,7 @@ def test_tail_prints_what_publish_reads(anywhere):
 def test_nothing_is_destroyed_without_consent(server, tmp_path):
     operator, queue = Operator("--broker", tmp_path / "broker.db"), server.queue()
     server.publish(queue, "dead")
-    kill(server, queue, 1)
+    fill_dead_letters(server, queue, 1)
     server.publish(queue, "waiting")
     operator.run("queue", "drain", queue, input="n\n", exits=1)
     operator.run("queue", "update", queue, "--remove", queue, input="\n", exits=1)
@@ -140,7 +140,7 @@ def test_text_from_events_cannot_drive_the_terminal(server):
         tail.stderr.readline()
         server.publish(queue, HOSTILE, resource="/" + HOSTILE)
         tailed = tail.stdout.read()
-    kill(server, queue, 1)
+    fill_dead_letters(server, queue, 1)
     for printed in tailed, operator.run("dlq", "list"), operator.run("dlq", "list", "--json"):
         assert "forged" in printed
         assert printed.removesuffix("\n").isprintable()
@@ -234,7 +234,7 @@ def in_pod(nvidia):
 
 @pytest.mark.slow
 def test_a_listing_at_nvidia_asks_and_then_looks_once_at_one_window(nvidia, in_pod):
-    bury_at(nvidia, "q", 25)
+    make_dead_letters_at(nvidia, "q", 25)
     in_pod.run("dlq", "list", input="n\n", exits=1)
     assert "21st" in in_pod.stderr
     assert not nvidia.count("ManageDeadLetteredEvents")
@@ -247,8 +247,8 @@ def test_a_listing_at_nvidia_asks_and_then_looks_once_at_one_window(nvidia, in_p
 
 @pytest.mark.slow
 def test_a_replay_at_nvidia_loses_no_letter_of_a_deleted_queue(nvidia, in_pod):
-    bury_at(nvidia, "gone", 3)
-    bury_at(nvidia, "q", 25)
+    make_dead_letters_at(nvidia, "gone", 3)
+    make_dead_letters_at(nvidia, "q", 25)
     nvidia.delete_queue("gone")
     result = in_pod.json("dlq", "replay", "--yes", exits=1)
     assert (result["replayed"], result["kept"], nvidia.queues()["q"]["ready"]) == (25, 3, 25)

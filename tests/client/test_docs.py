@@ -10,7 +10,7 @@ import pytest
 import trio
 from PIL import Image
 
-from tests.client.conftest import bury, bury_at
+from tests.client.conftest import make_dead_letters, make_dead_letters_at
 from tests.manual.pages import PROJECT, SHELL_PATH, examples, promised_output
 from tests.support import PATIENCE, picture
 from thumbtrio import Event, FilterGroup
@@ -26,7 +26,7 @@ async def test_the_library_prints_what_its_comments_say(code, real_broker, real_
     (tmp_path / "photo.jpg").write_bytes(picture(size=(800, 600)))
     await real_client.create_queue("billing", [FilterGroup.below("order.placed")])
     await real_client.publish(Event("order.placed", {"order": "dead"}))
-    await bury(real_client, "billing", 1)
+    await make_dead_letters(real_client, "billing", 1)
     command = [sys.executable, "-c", code.replace(DEFAULT_ADDRESS, real_broker.grpc)]
     done = await trio.run_process(command, cwd=tmp_path, capture_stdout=True)
     assert done.stdout.decode().splitlines() == promised_output(code)
@@ -72,7 +72,7 @@ def test_the_operating_examples_work(server, nvidia, rabbitmq, library):
 
     library.add("a.jpg")
     library.watch()
-    bury_at(nvidia, "q", 2)
+    make_dead_letters_at(nvidia, "q", 2)
     *alone, tailing, publishing = examples("docs/operating.md", "sh")
     printed = "".join(finish(start(code)) for code in alone)
     assert "Discarded 1 event from queue uploads." in printed

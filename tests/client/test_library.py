@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import thumbtrio
-from tests.client.conftest import bury, bury_at
+from tests.client.conftest import make_dead_letters, make_dead_letters_at
 from tests.rpc.conftest import eventually, raises
 from thumbtrio import ActionOutcome, Code, Event, FilterGroup
 from thumbtrio.client import remote
@@ -25,7 +25,7 @@ def numbers(items):
 @pytest.fixture
 async def at_nvidia(nvidia, monkeypatch):
     """The peer has none of the service's delays, so there is less to wait for."""
-    monkeypatch.setattr(remote, "_NVIDIAS", BrokerQuirks(quiet=1, costly_looks=True))
+    monkeypatch.setattr(remote, "_NVIDIA_QUIRKS", BrokerQuirks(quiet=1, costly_looks=True))
     async with thumbtrio.connect(nvidia.endpoint) as client:
         yield client
 
@@ -257,7 +257,7 @@ async def test_a_subscription_ends_when_its_only_token_is_rejected(nvidia):
 async def test_any_letter_seen_can_be_acted_on(real_client):
     await real_client.create_queue("q", ALL)
     await real_client.publish(*numbered(10))
-    await bury(real_client, "q", 10)
+    await make_dead_letters(real_client, "q", 10)
     async with real_client.dead_letters() as letters:
         seen = [letter async for letter in letters]
         assert (numbers(seen), letters.may_be_incomplete) == (list(range(10)), False)
@@ -285,7 +285,7 @@ async def test_a_browse_ends_while_letters_keep_dying(real_client, nursery):
 
 @pytest.mark.slow
 async def test_a_refused_replay_at_nvidia_is_tried_once(nvidia, at_nvidia):
-    bury_at(nvidia, "q", 3)
+    make_dead_letters_at(nvidia, "q", 3)
     nvidia.refuses_replays = True
     async with at_nvidia.dead_letters() as letters:
         outcomes = [await letters.replay(letter) async for letter in letters]
@@ -294,7 +294,7 @@ async def test_a_refused_replay_at_nvidia_is_tried_once(nvidia, at_nvidia):
 
 
 async def test_no_replay_at_nvidia_unless_the_queue_is_known_to_exist(nvidia, at_nvidia):
-    bury_at(nvidia, "q", 1)
+    make_dead_letters_at(nvidia, "q", 1)
     nvidia.fail("UpdateDurableQueue", "PERMISSION_DENIED")
     async with at_nvidia.dead_letters() as letters:
         letter = await anext(letters)

@@ -59,17 +59,17 @@ async def test_calls_share_a_batch_but_not_their_failures(autojump_clock):
         await trio.sleep(10)
         return [KeyError(item) if item == 3 else -item for item in items]
 
-    async def call(item, patience):
+    async def call(item, timeout):
         await trio.sleep(item)
-        with trio.move_on_after(patience):
+        with trio.move_on_after(timeout):
             try:
                 results[item] = await batcher.submit(item)
             except KeyError:
                 results[item] = "failed"
 
     async with open_batcher(run_batch) as batcher, trio.open_nursery() as nursery:
-        for item, patience in [(1, 99), (2, 99), (3, 99), (4, 1)]:
-            nursery.start_soon(call, item, patience)
+        for item, timeout in [(1, 99), (2, 99), (3, 99), (4, 1)]:
+            nursery.start_soon(call, item, timeout)
     assert batches == [[1], [2, 3]]
     assert results == {1: -1, 2: -2, 3: "failed"}
 

@@ -75,7 +75,7 @@ async def test_a_queue_outlives_a_change_of_policy(rabbitmq, bridge, namespace, 
 async def test_a_backlog_lasts_while_another_process_holds_work(
     rabbitmq, bridge, namespace, broker
 ):
-    """One message hops between two queues, and is nearly always in some consumer's hands."""
+    """One message hops between two queues, and is nearly always held by some consumer."""
     hops, queues = 300, ["a", "b"]
     reached = 0
 
@@ -97,7 +97,7 @@ async def test_a_backlog_lasts_while_another_process_holds_work(
             n.start_soon(pass_on, other, queue_id)
         await broker.wait_backlog(queues, 0)
         assert reached == hops
-        # Consumers that stepped off for the roll call come back.
+        # Consumers that paused for the backlog poll resume.
         await broker.publish([thing(hops + 1, "a")])
         while reached == hops:
             await trio.sleep(0.01)

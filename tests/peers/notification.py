@@ -124,7 +124,7 @@ class NotificationPeer(GrpcPeer):
                 for name, queue in self._queues.items()
             }
 
-    def bury(self, queue_id):
+    def dead_letter_all(self, queue_id):
         """Make dead letters of all that waits in a queue."""
         with self._changed:
             self._dead += self._queues[queue_id].ready
@@ -322,7 +322,7 @@ class NotificationPeer(GrpcPeer):
         return action
 
     def _converse(self, requests, context, hear, speak, leave):
-        """Hear requests in one thread and speak in this one. A half-close ends only the hearing."""
+        """Read requests in another thread and reply in this one. A half-close ends only reading."""
 
         def locked(function, *args):
             with self._changed:

@@ -219,7 +219,7 @@ def test_grpc_refuses_unspecified_and_undefined_fields_by_name(caller, field, va
         {"specification": {}},
     ],
 )
-def test_a_bad_association_is_refused_by_both_faces(caller, change):
+def test_a_bad_association_is_refused_over_rest_and_grpc(caller, change):
     assert caller.associate_by_rpc(**change)[0] == "INVALID_ARGUMENT"
     spelled = {"target_type": "FOLDER"} if change == {"target_type": 2} else change
     assert caller.associate(**spelled).status_code == 400

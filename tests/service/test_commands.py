@@ -110,7 +110,7 @@ def test_sigterm_sends_the_held_nacks(deployment, peers):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("second_signal", [False, True])
-def test_sigterm_finishes_the_work_in_hand_unless_repeated(deployment, peers, second_signal):
+def test_sigterm_finishes_the_work_in_progress_unless_repeated(deployment, peers, second_signal):
     _, worker = deployment.both()
     peers.storage.stall("Stat")
     peers.storage.put(ROOT + "a.png", picture())

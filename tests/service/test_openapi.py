@@ -1,4 +1,4 @@
-"""The REST face keeps to its own OpenAPI document."""
+"""The REST API keeps to its own OpenAPI document."""
 
 import subprocess
 import sys

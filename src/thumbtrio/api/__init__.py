@@ -1,1 +1,1 @@
-"""REST and gRPC faces. Each parses, calls the pipeline or a broker, and maps errors."""
+"""REST and gRPC servers. Each parses, calls the pipeline or a broker, and maps errors."""

@@ -28,7 +28,7 @@ class RequestRules:
     local_only: bool
     allowed_origins: Collection[str] = ()
     max_body: int = 4 * 2**20
-    patience: float = 10.0
+    read_timeout: float = 10.0
     refusal: Callable[[int, str], Response] = detail_response
 
 
@@ -62,7 +62,7 @@ class Guard:
     def _check_caller(self, headers: Headers) -> None:
         if not self.rules.local_only:
             return
-        # A page can reach loopback under its own name, by DNS rebinding, or under ours.
+        # A web page can reach loopback by DNS rebinding, or by a cross-origin request.
         if not _is_local(f"//{headers.get('host', 'localhost')}"):
             raise HTTPException(421, "Without token verification, the Host must be localhost")
         if origin := headers.get("origin"):
@@ -77,13 +77,13 @@ class Guard:
         if int(request.headers.get("content-length", 0)) > self.rules.max_body:
             raise too_large
         body = bytearray()
-        with trio.move_on_after(self.rules.patience) as waiting:
+        with trio.move_on_after(self.rules.read_timeout) as waiting:
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > self.rules.max_body:
                     raise too_large
                 earned = waiting.deadline + len(chunk) / _SLOWEST_UPLOAD
-                waiting.deadline = min(earned, trio.current_time() + self.rules.patience)
+                waiting.deadline = min(earned, trio.current_time() + self.rules.read_timeout)
             return bytes(body)
         raise HTTPException(408, "The request arrived too slowly")
 

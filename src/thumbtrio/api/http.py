@@ -45,7 +45,7 @@ class HttpServer:
     url: str
 
 
-class _ImpatientStream(trio.abc.Stream):
+class _SendTimeoutStream(trio.abc.Stream):
     """A connection that counts as broken once its peer stops reading."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
@@ -74,10 +74,10 @@ class _Http1Server(TCPServer):
     """Declines upgrades: over HTTP/2, Hypercorn never ends a response whose client has left."""
 
     async def _read_data(self) -> None:
-        async def stay(_: object) -> None:
+        async def decline(_: object) -> None:
             pass
 
-        cast(Any, self.protocol.protocol)._check_protocol = stay
+        cast(Any, self.protocol.protocol)._check_protocol = decline
         await super()._read_data()
 
 
@@ -85,7 +85,8 @@ def _config(rules: RequestRules) -> Config:
     config = Config()
     config.errorlog = log
     config.include_server_header = False
-    config.keep_alive_timeout = config.ssl_handshake_timeout = rules.patience  # Headers too.
+    # The keep-alive timeout also bounds the wait for a request's headers.
+    config.keep_alive_timeout = config.ssl_handshake_timeout = rules.read_timeout
     config.h11_max_incomplete_size = 2**19  # Filters travel in the query.
     # A full queue would block a connection for good. The guard reads all that it is sent.
     config.max_app_queue_size = cast(int, math.inf)
@@ -115,7 +116,7 @@ async def open_http_server(
     """Raises ServiceError if it cannot listen. There are no lifespan events.
 
     When the block ends, even by cancellation, a streaming response is told that its client has
-    gone, and requests in hand get `grace` seconds.
+    gone, and running requests get `grace` seconds.
     """
     closing = trio.Event()
     guarded = ASGIWrapper(cast(Any, Guard(app, rules, closing)))
@@ -124,7 +125,7 @@ async def open_http_server(
     idle = trio.lowlevel.ParkingLot()
 
     async def serve_connection(connection: trio.SocketStream) -> None:
-        stream: Any = _ImpatientStream(connection)
+        stream: Any = _SendTimeoutStream(connection)
         if tls:
             stream = trio.SSLStream(stream, tls, server_side=True, https_compatible=True)
         connections.add(connection)

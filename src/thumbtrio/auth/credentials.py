@@ -1,4 +1,4 @@
-"""The service's own identity, as those who use it see it."""
+"""The protocol through which callers get the service's own token."""
 
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar

@@ -23,7 +23,7 @@ _ALGORITHMS += ["EdDSA"]
 _CLOCK_SKEW = 30
 _FETCH_TIMEOUT = 10
 _KEYS_LIFETIME = 600
-_REFETCH_GAP = 5  # So that made-up key ids cannot turn us against the provider.
+_REFETCH_GAP = 5  # So that made-up key ids cannot make us flood the provider.
 
 
 @attrs.frozen

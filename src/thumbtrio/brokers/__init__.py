@@ -35,7 +35,7 @@ class ActionOutcome(enum.Enum):
 
 
 class DeliveryStream(Protocol):
-    """One consumer's hold on a queue. One task may receive while another settles."""
+    """One consumer's stream from a queue. One task may receive while another settles."""
 
     async def receive(self) -> Delivery:
         """The next delivery. Cancelling loses nothing. A stream only ever ends with an error."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from thumbtrio.cli.omniverse.front import Front
+from thumbtrio.cli.delegating import DelegatingCommand
 
 
 def _choose(_: Sequence[str]) -> click.Command:
@@ -13,4 +13,4 @@ def _choose(_: Sequence[str]) -> click.Command:
     return command
 
 
-backfill = Front("backfill", _choose)
+backfill = DelegatingCommand("backfill", _choose)

@@ -113,7 +113,7 @@ class _Selection:
 async def _select(
     settings: LetterSettings, target: Target, question: str
 ) -> AsyncIterator[_Selection]:
-    """Where looks are costly, `question` is asked before the first."""
+    """With `costly_looks`, `question` is asked before any letter is fetched."""
     if costly := (await target.client.manners()).costly_looks:
         remark(_COSTLY_LOOKS.format(target.name))
         await confirm(settings.careful, question)
@@ -186,17 +186,17 @@ def discard(settings: LetterSettings) -> None:
     """Delete dead letters for good."""
 
     async def work(target: Target) -> None:
-        outcomes, doomed = Counter[ActionOutcome](), list[DeadLetter]()
+        outcomes, pending = Counter[ActionOutcome](), list[DeadLetter]()
         async with _select(settings, target, "Discard all that match, for good?") as selection:
             while batch := await selection.next_batch():
                 if selection.costly or settings.careful.yes:
                     outcomes.update(await selection.letters.discard(*batch))
                 else:  # Held meanwhile, so that exactly those that were counted are discarded.
-                    doomed += (attrs.evolve(letter, events=()) for letter in batch)
-            if doomed:
-                number = counted(len(doomed), "dead letter")
+                    pending += (attrs.evolve(letter, events=()) for letter in batch)
+            if pending:
+                number = counted(len(pending), "dead letter")
                 await confirm(settings.careful, f"Discard {number} at {target.name}, for good?")
-                outcomes.update(await selection.letters.discard(*doomed))
+                outcomes.update(await selection.letters.discard(*pending))
         count = outcomes[ActionOutcome.DISCARDED]
         sentence = f"Discarded {counted(count, 'dead letter')} at {target.name}."
         result = {"discarded": count, "complete": selection.complete}

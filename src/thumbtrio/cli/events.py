@@ -37,7 +37,7 @@ class TailSettings:
 
 
 @attrs.define
-class _Feed:
+class _LinePublisher:
     """Publishes the lines of stdin as they come. A bad line costs only itself."""
 
     published: int = 0
@@ -98,7 +98,7 @@ def publish(settings: PublishSettings, event_type: str | None, message: object) 
     A line is a JSON object with event_type, message and, if need be, resource_id and occurred_at.
     Exits 1 if any event was not published.
     """
-    feed, single = _Feed(), None
+    lines, single = _LinePublisher(), None
     if event_type is not None:
         fields = {"event_type": event_type, "message": message, "resource_id": settings.resource_id}
         try:
@@ -112,16 +112,16 @@ def publish(settings: PublishSettings, event_type: str | None, message: object) 
         try:
             if single:
                 await target.client.publish(single)
-                feed.published = 1
+                lines.published = 1
             else:
-                await feed.run(target.client)
+                await lines.run(target.client)
         finally:  # However it ended, the operator has to know how far it got.
-            result = {"published": feed.published, "failures": feed.failures}
-            sentence = f"Published {counted(feed.published, 'event')}."
+            result = {"published": lines.published, "failures": lines.failures}
+            sentence = f"Published {counted(lines.published, 'event')}."
             click.echo(json.dumps(result) if settings.target.json else sentence)
 
     operate(settings.target, work)
-    sys.exit(1 if feed.failures else 0)
+    sys.exit(1 if lines.failures else 0)
 
 
 @events.command(epilog=notation.FILTER_HELP)

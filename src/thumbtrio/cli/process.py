@@ -1,4 +1,4 @@
-"""How a command lives as a process: signals in, exit code out."""
+"""Signal handling and exit codes for the commands."""
 
 import gc
 import logging
@@ -26,7 +26,7 @@ def run_until_signalled(main: Callable[[trio.Event], Awaitable[T]]) -> T:
         shutdown = trio.Event()
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             async with open_service_nursery() as services:
-                services.start_soon(_obey, signals, shutdown)
+                services.start_soon(_handle_signals, signals, shutdown)
                 return await main(shutdown)
 
     # Modules are never garbage, and events die by reference counting: collect them rarely.
@@ -35,11 +35,11 @@ def run_until_signalled(main: Callable[[trio.Event], Awaitable[T]]) -> T:
     return trio.run(run)
 
 
-async def _obey(signals: AsyncIterator[int], shutdown: trio.Event) -> None:
+async def _handle_signals(signals: AsyncIterator[int], shutdown: trio.Event) -> None:
     async for number in signals:
         if shutdown.is_set():
             os._exit(128 + number)
-        log.info("[SHUTDOWN] %s: finishing the work in hand", signal.Signals(number).name)
+        log.info("[SHUTDOWN] %s: finishing the work in progress", signal.Signals(number).name)
         shutdown.set()
 
 

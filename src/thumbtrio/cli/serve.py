@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from thumbtrio.cli.omniverse.front import Front
+from thumbtrio.cli.delegating import DelegatingCommand
 from thumbtrio.cli.omniverse.probe import PROBE_FLAG, probe_command
 from thumbtrio.omniverse.ports import RestPort
 
@@ -17,4 +17,4 @@ def _choose(args: Sequence[str]) -> click.Command:
     return command
 
 
-serve = Front("serve", _choose)
+serve = DelegatingCommand("serve", _choose)

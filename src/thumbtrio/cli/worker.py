@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from thumbtrio.cli.omniverse.front import Front
+from thumbtrio.cli.delegating import DelegatingCommand
 from thumbtrio.cli.omniverse.probe import PROBE_FLAG, probe_command
 from thumbtrio.omniverse.ports import WorkerPort
 
@@ -23,4 +23,4 @@ def _choose(args: Sequence[str]) -> click.Command:
     return command
 
 
-worker = Front("worker", _choose)
+worker = DelegatingCommand("worker", _choose)

@@ -11,9 +11,9 @@ from thumbtrio import consumer
 from thumbtrio.auth.credentials import ANONYMOUS, Credentials, with_one_refresh
 from thumbtrio.brokers import Broker, EnsuredQueue
 from thumbtrio.client.dead_letters import DeadLetters, open_dead_letters
-from thumbtrio.client.quirks import WIDE_WINDOW, BrokerQuirks, unless_quiet
+from thumbtrio.client.live_stream import Groups, LiveStream, open_broker_live_stream
+from thumbtrio.client.quirks import WIDE_WINDOW, BrokerQuirks, receive_within
 from thumbtrio.client.subscription import LiveEvents, open_subscription
-from thumbtrio.client.taps import Groups, Tap, open_broker_tap
 from thumbtrio.consumer.subscription import Handler
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Event, utc_now
@@ -61,7 +61,9 @@ class Client:
 
     def subscribe(self, filter_groups: Groups) -> AbstractAsyncContextManager[LiveEvents]:
         """Matching events from the start of the block on. Nothing is kept after it."""
-        return open_subscription(self._open_tap, self.credentials, filter_groups, self._lifetime)
+        return open_subscription(
+            self._open_live_stream, self.credentials, filter_groups, self._lifetime
+        )
 
     async def create_queue(self, queue_id: str | None, filter_groups: Groups) -> EnsuredQueue:
         """With no id, under a random one. A queue that exists already keeps its filters."""
@@ -83,12 +85,12 @@ class Client:
 
     async def _drain(self, queue_id: str) -> int:
         began, quiet, count = utc_now(), (await self._quirks()).quiet, 0
-        # A slow commit can pass for an empty queue, so only a stream that brings nothing is proof.
+        # A slow commit looks like an empty queue, so go on until a new stream delivers nothing.
         delivered = True
         while delivered:
             delivered = False
             async with self.broker.consume(queue_id, prefetch=WIDE_WINDOW) as stream:
-                while delivery := await unless_quiet(stream.receive, quiet):
+                while delivery := await receive_within(stream.receive, quiet):
                     if any((event.published_at or began) > began for event in delivery.events):
                         return count
                     await stream.settle([delivery.tag])
@@ -124,8 +126,10 @@ class Client:
         # None was stored, and that error explains only one of them.
         return [error for one in events for error in await self._errors_of_publishing([one])]
 
-    def _open_tap(self, token: str | None, groups: Groups) -> AbstractAsyncContextManager[Tap]:
-        return open_broker_tap(self.broker, token, groups)
+    def _open_live_stream(
+        self, token: str | None, groups: Groups
+    ) -> AbstractAsyncContextManager[LiveStream]:
+        return open_broker_live_stream(self.broker, token, groups)
 
 
 def _refuse_rounding(event: Event) -> ServiceError | None:

@@ -1,4 +1,4 @@
-"""A browse of the dead letters that spends as little of their lives as it can."""
+"""A browse of the dead letters that redelivers each as seldom as it can."""
 
 from collections import deque
 from collections.abc import AsyncIterator, Hashable, Sequence
@@ -10,7 +10,7 @@ from typing import Self
 import trio
 
 from thumbtrio.brokers import Action, ActionOutcome, Broker, DeadLetter, DeadLetterStream
-from thumbtrio.client.quirks import WIDE_WINDOW, BrokerQuirks, unless_quiet
+from thumbtrio.client.quirks import WIDE_WINDOW, BrokerQuirks, receive_within
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import utc_now
 from thumbtrio.runtime.lifetime import Lifetime, open_lifetime
@@ -23,7 +23,7 @@ _WINDOW_GAP = 0.001
 class DeadLetters:
     """Iterate to see each letter once. Any letter seen can be acted on until the block ends.
 
-    Iteration ends at a letter that died after the block began. Where looks are costly, a letter
+    Iteration ends at a letter that died after the block began. With `costly_looks`, a letter
     that is not acted on keeps its place in the server's window (10 letters by default), and
     iteration also ends when that is full.
     """
@@ -36,8 +36,8 @@ class DeadLetters:
         self._stream = stream
         self._quirks = quirks
         # Without an end, a queue that overflows steadily would never let a browse finish.
-        self._horizon = utc_now() + timedelta(seconds=quirks.quiet)
-        self._past_horizon = False
+        self._cutoff = utc_now() + timedelta(seconds=quirks.quiet)
+        self._past_cutoff = False
         self._unread: deque[DeadLetter] = deque()
         self._in_window: set[int] = set()  # Received, and not acted on.
         self._replayed: set[Hashable] = set()
@@ -45,7 +45,7 @@ class DeadLetters:
     @property
     def may_be_incomplete(self) -> bool:
         """After iteration: whether more letters may be waiting behind those that were shown."""
-        return self._past_horizon or (self._quirks.costly_looks and bool(self._in_window))
+        return self._past_cutoff or (self._quirks.costly_looks and bool(self._in_window))
 
     def __aiter__(self) -> Self:
         return self
@@ -93,22 +93,22 @@ class DeadLetters:
 
     async def _fill(self) -> None:
         await trio.lowlevel.checkpoint()
-        if self._unread or self._past_horizon:
+        if self._unread or self._past_cutoff:
             return
         if not self._quirks.costly_looks:
-            await self._act(Action.LEAVE, list(self._in_window))  # Makes way for the next.
+            await self._act(Action.LEAVE, list(self._in_window))  # Frees the prefetch window.
         while len(self._unread) < WIDE_WINDOW and (letter := await self._receive()):
             self._in_window.add(letter.tag)
-            if letter.dead_lettered_at > self._horizon:
-                self._past_horizon = True
+            if letter.dead_lettered_at > self._cutoff:
+                self._past_cutoff = True
                 return
-            # A failed replay comes straight back, and trying on would use up its looks.
+            # A failed replay comes straight back, and each repeat would spend a redelivery.
             if not (self._replayed and _identity(letter) in self._replayed):
                 self._unread.append(letter)
 
     async def _receive(self) -> DeadLetter | None:
         if not self._unread:
-            return await unless_quiet(self._stream.receive, self._quirks.quiet)
+            return await receive_within(self._stream.receive, self._quirks.quiet)
         with trio.move_on_after(_WINDOW_GAP):
             return await self._stream.receive()
         return None

@@ -1,4 +1,4 @@
-"""What differs between brokers for one who reads a queue to its end."""
+"""How brokers differ when a queue is read to its end."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -8,26 +8,26 @@ import trio
 
 T = TypeVar("T")
 
-# Messages in hand at once, where the broker lets us choose: each window costs it a commit.
+# The prefetch to ask for, where a broker lets us choose: each window costs it a commit.
 WIDE_WINDOW = 256
-_GLANCES = 4
+_WAIT_STEPS = 4
 
 
 @attrs.frozen
 class BrokerQuirks:
-    """How a broker must be treated.
+    """No broker reports an empty queue, so `quiet` seconds without a delivery count as that.
 
-    No broker says that a queue is empty, so `quiet` seconds with nothing are taken to. With
-    `costly_looks`, as on NVIDIA's service, each showing of a dead letter spends one of its 21.
+    With `costly_looks`, as on NVIDIA's service, showing a dead letter redelivers it, and the 21st
+    delivery deletes it.
     """
 
     quiet: float
     costly_looks: bool = False
 
 
-async def unless_quiet(receive: Callable[[], Awaitable[T]], seconds: float) -> T | None:
-    """In several short waits, so that a pause of this process does not pass for silence."""
-    for _ in range(_GLANCES):
-        with trio.move_on_after(seconds / _GLANCES):
+async def receive_within(receive: Callable[[], Awaitable[T]], seconds: float) -> T | None:
+    """None on a timeout. Waits in steps, so that a stall of this process cannot cause one."""
+    for _ in range(_WAIT_STEPS):
+        with trio.move_on_after(seconds / _WAIT_STEPS):
             return await receive()
     return None

@@ -13,11 +13,11 @@ from thumbtrio.brokers.notification import (
     NotificationSettings,
     open_notification_broker,
 )
+from thumbtrio.brokers.notification.live_stream import open_live_stream
 from thumbtrio.brokers.notification.recognition import is_thumbtrio
-from thumbtrio.brokers.notification.taps import open_tap
 from thumbtrio.client.client import Client
+from thumbtrio.client.live_stream import Groups, LiveStream
 from thumbtrio.client.quirks import BrokerQuirks
-from thumbtrio.client.taps import Groups, Tap
 from thumbtrio.core.errors import Code, ServiceError, UsageError
 from thumbtrio.core.settings import load, setting
 from thumbtrio.rpc import endpoints
@@ -26,9 +26,9 @@ from thumbtrio.runtime.bridge import open_bridge
 
 Token = str | Callable[[], Awaitable[str]]
 
-_OURS = BrokerQuirks(quiet=1)
+_THUMBTRIO_QUIRKS = BrokerQuirks(quiet=1)
 # That service takes over 2 s to say that a queue is missing.
-_NVIDIAS = BrokerQuirks(quiet=4, costly_looks=True)
+_NVIDIA_QUIRKS = BrokerQuirks(quiet=4, costly_looks=True)
 
 
 @attrs.frozen(kw_only=True)
@@ -85,10 +85,12 @@ class _RemoteClient(Client):
     broker: NotificationBroker
 
     async def _quirks(self) -> BrokerQuirks:
-        return _OURS if await is_thumbtrio(self.broker.consumer) else _NVIDIAS
+        return _THUMBTRIO_QUIRKS if await is_thumbtrio(self.broker.consumer) else _NVIDIA_QUIRKS
 
-    def _open_tap(self, token: str | None, groups: Groups) -> AbstractAsyncContextManager[Tap]:
-        return open_tap(self.broker.consumer, token, groups)
+    def _open_live_stream(
+        self, token: str | None, groups: Groups
+    ) -> AbstractAsyncContextManager[LiveStream]:
+        return open_live_stream(self.broker.consumer, token, groups)
 
 
 def connect(
@@ -105,10 +107,10 @@ def connect(
     named = endpoint is not None or publisher is not None
     settings = load(ConnectSettings, {}, {} if named else os.environ)
     settings = attrs.evolve(settings, channels=load(endpoints.ChannelSettings, {}, os.environ))
-    return open_remote(_aimed_at(settings, endpoint, publisher), token)
+    return open_remote(_with_endpoints(settings, endpoint, publisher), token)
 
 
-def _aimed_at(
+def _with_endpoints(
     settings: ConnectSettings, endpoint: str | None, publisher: str | None
 ) -> ConnectSettings:
     """`endpoint` replaces both of the settings' endpoints. Raises UsageError if none is left."""

@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from thumbtrio.auth.credentials import Credentials, FixedToken, with_one_refresh
-from thumbtrio.client.taps import Groups, OpenTap, Tap
+from thumbtrio.client.live_stream import Groups, LiveStream, OpenLiveStream
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Event
 from thumbtrio.core.filters import FilterGroup
@@ -40,9 +40,11 @@ class LiveEvents:
     `gaps` counts the outages that the queue did not survive: events from those are missing.
     """
 
-    def __init__(self, open_tap: OpenTap, credentials: Credentials, groups: Groups) -> None:
+    def __init__(
+        self, open_live_stream: OpenLiveStream, credentials: Credentials, groups: Groups
+    ) -> None:
         self.gaps = 0
-        self._open_tap = open_tap
+        self._open_live_stream = open_live_stream
         self._credentials = credentials
         self._groups = groups
         self._token: str | None = None
@@ -126,7 +128,7 @@ class LiveEvents:
 
     def _is_final(self, error: ServiceError) -> bool:
         if not self._has_attached:
-            return True  # A wrong address should be an error, not a silence.
+            return True  # A wrong address should fail, not be retried for ever.
         if error.code is Code.UNAUTHENTICATED:
             return isinstance(self._credentials, FixedToken)
         return not (error.retryable or error.code is Code.NOT_FOUND or self._refuses_update(error))
@@ -146,26 +148,26 @@ class LiveEvents:
             log.warning("[SUBSCRIPTION] Reconnecting: %s", error)
 
     async def _attach(self) -> None:
-        async with self._open_tap(self._token, self._groups) as tap:
-            self._token, self._attached_at = tap.token, trio.current_time()
+        async with self._open_live_stream(self._token, self._groups) as stream:
+            self._token, self._attached_at = stream.token, trio.current_time()
             self._has_attached = True
             self._waiting.unpark_all()
-            await gather(lambda job: job(tap), [self._fill, self._apply_updates])
+            await gather(lambda job: job(stream), [self._fill, self._apply_updates])
 
-    async def _fill(self, tap: Tap) -> None:
+    async def _fill(self, stream: LiveStream) -> None:
         while True:
-            # The answer to an update comes behind the events, so the bound yields until it has.
+            # An update's reply arrives after the queued events, so read past the bound for it.
             while len(self._events) >= _BUFFER and not self._update:
                 await self._waiting.park()
-            self._events += await tap.receive()
+            self._events += await stream.receive()
             self._waiting.unpark_all()
 
-    async def _apply_updates(self, tap: Tap) -> None:
+    async def _apply_updates(self, stream: LiveStream) -> None:
         """An update that a lost connection cut short is made again, which is harmless."""
         while True:
             while not self._update:
                 await self._waiting.park()
-            await tap.update(self._groups, self._update.groups)
+            await stream.update(self._groups, self._update.groups)
             self._groups = self._update.groups
             self._finish_update(None)
 
@@ -183,9 +185,9 @@ def _checked(groups: Groups) -> tuple[FilterGroup, ...]:
 
 @asynccontextmanager
 async def open_subscription(
-    open_tap: OpenTap, credentials: Credentials, groups: Groups, client: Lifetime
+    open_live_stream: OpenLiveStream, credentials: Credentials, groups: Groups, client: Lifetime
 ) -> AsyncIterator[LiveEvents]:
-    live = LiveEvents(open_tap, credentials, _checked(groups))
+    live = LiveEvents(open_live_stream, credentials, _checked(groups))
     async with open_service_nursery() as services:
         services.start_soon(live._run, client)
         while not live._has_attached:

@@ -13,8 +13,8 @@ _AFTER_AUTHORITY = re.compile(r"(?<=//)[^/?#]*")
 _STRICT_ESCAPES = str.maketrans({character: quote(character) for character in "[]^|\\"})
 _NEEDS_ESCAPE = re.compile(r"[^A-Za-z0-9_.~/-]").search
 
-# One source's few addresses are converted again at every step of its way.
-_remembering = functools.lru_cache(maxsize=4096)
+# Each step of the pipeline converts the same few addresses of a source.
+_cached = functools.lru_cache(maxsize=4096)
 
 
 @attrs.frozen
@@ -28,13 +28,13 @@ class Resource:
     origin: Origin = attrs.field(default=NO_ORIGIN, eq=False)
 
 
-@_remembering
+@_cached
 def url_form(address: str) -> str:
     """Raises ValueError unless the address is an absolute URL."""
     return ada_url.normalize_url(address.strip())
 
 
-@_remembering
+@_cached
 def canonical(address: str) -> str:
     """One spelling for all spellings of an address. Anything but a URL is only trimmed."""
     try:
@@ -62,6 +62,6 @@ def escape_path(path: str) -> str:
     return quote(path, errors="surrogateescape") if _NEEDS_ESCAPE(path) else path
 
 
-@_remembering
+@_cached
 def unescape_path(escaped: str) -> str:
     return unquote(escaped, errors="surrogateescape")

@@ -74,7 +74,7 @@ class ClientStream(Stream[Response, Request]):
         super().on_end(error)
 
 
-class _Dialler:
+class _Connector:
     """Keeps one connection, and makes another when that is lost. Callers share each attempt."""
 
     def __init__(
@@ -100,11 +100,11 @@ class _Dialler:
         if self.current and not self.current.retired:
             return self.current
         if not self._attempt or self._attempt.done():
-            self._attempt = asyncio.create_task(self._dial())
+            self._attempt = asyncio.create_task(self._connect())
             self._attempt.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(self._attempt)
 
-    async def _dial(self) -> Connection:
+    async def _connect(self) -> Connection:
         try:
             async with asyncio.timeout(self._connect_timeout):
                 _, connection = await self.bridge.loop.create_connection(
@@ -120,7 +120,7 @@ class _Dialler:
         self._connections.add(connection)
         return connection
 
-    async def hang_up(self) -> None:
+    async def disconnect(self) -> None:
         if self._attempt:
             self._attempt.cancel()
             await asyncio.wait([self._attempt])
@@ -132,7 +132,7 @@ class _Dialler:
 class Channel:
     """A connection, with the credentials, headers and timeout that its calls carry."""
 
-    _dialler: _Dialler
+    _connector: _Connector
     timeout: float
     credentials: Credentials
     headers: tuple[tuple[str, str], ...]
@@ -193,17 +193,17 @@ class Channel:
     @contextmanager
     def deadline(self) -> Iterator[None]:
         """Raise DEADLINE_EXCEEDED if the block outlasts the timeout."""
-        dialler = self._dialler
-        connection = dialler.current
+        connector = self._connector
+        connection = connector.current
         reads = connection.reads if connection else 0
         with trio.move_on_after(self.timeout) as scope:
             yield
         if scope.cancelled_caught:
             if connection and connection.reads == reads:
-                # Not a byte in all that time: the path is dead, and TCP takes minutes to notice.
+                # Nothing arrived, so the connection is dead. TCP would take minutes to notice.
                 connection.retired = True
-                dialler.bridge.to_asyncio(connection.drop, "The server stopped answering")
-            reason = f"{dialler.endpoint} did not answer within {self.timeout:g}s"
+                connector.bridge.to_asyncio(connection.drop, "The server stopped answering")
+            reason = f"{connector.endpoint} did not answer within {self.timeout:g}s"
             raise ServiceError(Code.DEADLINE_EXCEEDED, reason)
 
     async def _open(
@@ -215,12 +215,12 @@ class Channel:
             raise ServiceError(Code.INVALID_ARGUMENT, f"cannot send that: {error}") from None
         token = await self.credentials.token()
         headers = self._headers(method.path, token, timed)
-        stream = ClientStream(await self._dialler.connection(), method, token)
-        self._dialler.bridge.to_asyncio(stream._link.open, headers, data, end)
+        stream = ClientStream(await self._connector.connection(), method, token)
+        self._connector.bridge.to_asyncio(stream._link.open, headers, data, end)
         return stream
 
     def _headers(self, path: str, token: str | None, timed: bool) -> list[tuple[str, str]]:
-        endpoint = self._dialler.endpoint
+        endpoint = self._connector.endpoint
         headers = [
             (":method", "POST"),
             (":scheme", "https" if endpoint.tls else "http"),
@@ -249,15 +249,15 @@ class Channels:
     settings: ChannelSettings
     credentials: Credentials
     _trace_headers: TraceHeaders
-    _diallers: dict[tuple[Endpoint, Keepalive], _Dialler] = attrs.field(factory=dict)
+    _connectors: dict[tuple[Endpoint, Keepalive], _Connector] = attrs.field(factory=dict)
 
     def to(self, endpoint: Endpoint, keepalive: Keepalive | None = None) -> Channel:
         settings = self.settings
         key = endpoint, keepalive or Keepalive(settings.keepalive, settings.keepalive_timeout)
-        if key not in self._diallers:
-            self._diallers[key] = _Dialler(self.bridge, settings, *key)
+        if key not in self._connectors:
+            self._connectors[key] = _Connector(self.bridge, settings, *key)
         timeout = settings.request_timeout
-        return Channel(self._diallers[key], timeout, self.credentials, (), self._trace_headers)
+        return Channel(self._connectors[key], timeout, self.credentials, (), self._trace_headers)
 
 
 @asynccontextmanager
@@ -273,5 +273,5 @@ async def open_channels(
         yield channels
     finally:
         with trio.CancelScope(shield=True):
-            for dialler in channels._diallers.values():
-                await bridge.run(dialler.hang_up)
+            for connector in channels._connectors.values():
+                await bridge.run(connector.disconnect)

@@ -1,4 +1,4 @@
-"""One HTTP/2 connection, on the bridge's thread: grpclib's, with its rough edges taken off."""
+"""One HTTP/2 connection, on the bridge's thread: grpclib's, with our own settings and shutdown."""
 
 import asyncio
 import math
@@ -19,7 +19,7 @@ from thumbtrio.rpc.endpoints import Keepalive
 from thumbtrio.rpc.link import ClientLink, Headers, Listener, NotBegun, ServerLink
 from thumbtrio.runtime.bridge import Bridge
 
-# A client's holds most photographs whole. A server's bounds what each caller can make it keep.
+# Flow-control windows. A client's fits most photographs; a server's bounds its memory per call.
 _CLIENT_WINDOW, _SERVER_WINDOW = 2**22, 2**20
 # Far more than a stream's, so that streams which nobody reads do not starve the others.
 _CONNECTION_WINDOW = 2**28
@@ -50,7 +50,7 @@ class _CorkedTransport:
             self.raw.write(data)
 
     def close(self) -> None:
-        """A polite close waits for the peer, and grpclib closes because the peer is gone."""
+        """A graceful close waits for the peer, and grpclib closes because the peer is gone."""
         self.flush()
         self.raw.abort()
 
@@ -171,7 +171,7 @@ class _Peer(protocol.Connection):
 
 class _H2(H2Connection):
     def _receive_goaway_frame(self, frame: Any) -> tuple[list[Any], list[Any]]:
-        """h2 refuses every frame after a GOAWAY, though a polite one lets calls finish."""
+        """h2 refuses every frame after a GOAWAY, though a graceful one lets calls finish."""
         event = ConnectionTerminated()
         event.error_code, event.last_stream_id = frame.error_code, frame.last_stream_id
         event.additional_data = frame.additional_data

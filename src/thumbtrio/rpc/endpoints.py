@@ -73,7 +73,7 @@ class ChannelSettings:
     )
     keepalive: float = setting(
         duration("ms"),
-        "How often to ping a gRPC service during a call. Most hang up on more frequent pings.",
+        "How often to ping a gRPC service during a call. Most servers refuse more frequent pings.",
         default="300s",
         variable="GRPC_KEEPALIVE_INTERVAL",
     )

@@ -45,7 +45,7 @@ _Status = health.HealthCheckResponseServingStatus
 
 @attrs.frozen
 class Listing:
-    """An entry for discovery. Its REST face, if it has a version, is at `rest_path`."""
+    """An entry for discovery. Its REST API, if it has a version, is at `rest_path`."""
 
     name: str
     grpc_service: str

@@ -1,4 +1,4 @@
-"""One HTTP/2 stream, on the bridge's thread. Only this and `connection` know grpclib's insides.
+"""One HTTP/2 stream, on the bridge's thread. Only this and `connection` use grpclib's internals.
 
 We use grpclib's protocol layer, for its flow control and keepalive, and not the calls built on it.
 Those lose their place when a read is cancelled, and drop a finished response that a reset follows.
@@ -97,7 +97,7 @@ class Link(protocol.Stream):
                 self.reset_nowait(reset)
                 self.connection.flush()
             self.release()
-            # These lead back here, and would keep unread bytes until a garbage collection.
+            # These form reference cycles, which would keep unread bytes until a garbage collection.
             del self.release, self.buffer, self.listener
 
     def _start_writer(self) -> None:

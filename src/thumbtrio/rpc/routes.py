@@ -17,7 +17,7 @@ from thumbtrio.rpc.stream import Stream
 from thumbtrio.runtime.bridge import Bridge
 
 MAX_REQUEST_BYTES = 4 * 2**20
-_LAST_WORDS_SECONDS = 1
+_DRAIN_SECONDS = 1
 
 Metadata = Mapping[str, str]
 """A request's headers, by their lower-case names."""
@@ -47,8 +47,8 @@ class ServerStream(Stream[Request, Response]):
     def on_end(self, error: ServiceError | None) -> None:
         super().on_end(error)
         if error and self._reading:
-            last_words = trio.current_time() + _LAST_WORDS_SECONDS
-            self.cancel_scope.deadline = min(self.cancel_scope.deadline, last_words)
+            drain_until = trio.current_time() + _DRAIN_SECONDS
+            self.cancel_scope.deadline = min(self.cancel_scope.deadline, drain_until)
         elif error:
             self.cancel_scope.cancel()
 

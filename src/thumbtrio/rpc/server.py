@@ -28,7 +28,7 @@ from thumbtrio.runtime.tasks import open_service_nursery, ungrouped
 log = logging.getLogger(__name__)
 
 _KEEPALIVE = Keepalive(interval=30, timeout=20)
-_GOODBYE_SECONDS = 1
+_CLOSE_SECONDS = 1
 
 
 async def _no_such_method(_: ServerStream[Any, Any]) -> None:
@@ -114,7 +114,7 @@ class Server:
         """An idle client would keep its connection for ever, so we end them all."""
         connections = [connection for connection in self._connections if connection.made]
         with suppress(TimeoutError):
-            async with asyncio.timeout(_GOODBYE_SECONDS):
+            async with asyncio.timeout(_CLOSE_SECONDS):
                 await asyncio.gather(*(connection.close_when_idle() for connection in connections))
         for connection in connections:
             connection.drop()
@@ -132,7 +132,7 @@ def _client_timeout(stream: ServerStream[Any, Any]) -> float:
 
 
 def _as_status(failure: Exception, route: Route) -> ServiceError:
-    """Several of a handler's tasks may fail for one cause; the first speaks for them."""
+    """Several of a handler's tasks may fail for one cause; the first gives the status."""
     first: BaseException = failure
     while isinstance(first, BaseExceptionGroup):
         first = first.exceptions[0]

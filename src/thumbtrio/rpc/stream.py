@@ -17,8 +17,8 @@ Received = TypeVar("Received")
 Sent = TypeVar("Sent")
 
 _PREFIX = struct.Struct(">BI")  # compressed, length
-# Crossing to the other thread is dear, so both kinds of back-pressure are settled in lumps.
-_LUMP = 2**15
+# A call to the other thread is costly, so flow control in both directions works in steps this big.
+_FLOW_STEP = 2**15
 _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 
 
@@ -92,7 +92,7 @@ class Stream(Generic[Received, Sent]):
 
     async def send(self, message: Sent) -> None:
         """Queue a message, first waiting for a slow peer. `receive` tells of a dead stream."""
-        if self._unflushed > _LUMP:
+        if self._unflushed > _FLOW_STEP:
             await self.flush()
         await trio.lowlevel.checkpoint_if_cancelled()
         data = frame(message)
@@ -122,7 +122,7 @@ class Stream(Generic[Received, Sent]):
             raise ServiceError(self._unreadable, "the stream ended in the middle of a message")
         if self._ended:
             raise trio.EndOfChannel
-        if self._uncredited > _LUMP:
+        if self._uncredited > _FLOW_STEP:
             self._to_asyncio(self._link.credit, self._uncredited)
             self._uncredited = 0
         await self._arrival.park()

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 RunBatch = Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]
 
 _CLOSED = "the connection or store is closed"
-_CROWDED_FOR = 4  # So many batches of one show that a crowd has gone.
+_LINGER_BATCHES = 4  # Stop lingering after this many single-item batches in a row.
 
 
 class Batcher(Generic[Item, Result]):
@@ -55,15 +55,15 @@ class Batcher(Generic[Item, Result]):
             trio.lowlevel.reschedule(task, outcome.Error(trio.ClosedResourceError(_CLOSED)))
 
     async def _run_lane(self) -> None:
-        crowding = 0
+        lingers_left = 0
         while True:
             while not self._queued:
                 await self._idle_lanes.park()
             taken = [self._queued.popleft() for _ in range(min(len(self._queued), self._max_size))]
             if batch := {ticket: item for ticket, item in taken if ticket in self._waiting}:
                 await self._finish(batch)
-            crowding = _CROWDED_FOR if len(batch) > 1 else crowding - 1
-            if self._linger and crowding > 0 and len(self._queued) < self._max_size:
+            lingers_left = _LINGER_BATCHES if len(batch) > 1 else lingers_left - 1
+            if self._linger and lingers_left > 0 and len(self._queued) < self._max_size:
                 await trio.sleep(self._linger)
 
     async def _finish(self, batch: dict[object, Item]) -> None:
@@ -85,7 +85,7 @@ async def open_batcher(
 ) -> AsyncIterator[Batcher[Item, Result]]:
     """`run_batch` returns a result or an exception for each item; `lanes` batches run at once.
 
-    While calls come in crowds, each batch gathers for `linger` seconds.
+    While calls overlap, a lane waits `linger` seconds between batches, so that they grow.
 
     The batcher serves until the block ends, even while the block is being cancelled, so that
     shielded clean-up can still use it. After that, callers get trio.ClosedResourceError.

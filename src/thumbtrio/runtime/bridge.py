@@ -21,7 +21,7 @@ Args = TypeVarTuple("Args")
 
 
 class _Mailbox:
-    """Calls for another thread, in order. Waking it is the dear part, so a burst shares one."""
+    """Calls for another thread, in order. A wake-up is costly, so a burst of calls shares one."""
 
     def __init__(self, wake: Callable[[Callable[[], None]], object]) -> None:
         self._wake = wake
@@ -35,14 +35,14 @@ class _Mailbox:
             self._wake(self._deliver)
 
     def _deliver(self) -> None:
-        self._woken = False  # First, so that a call posted from here on is never stranded.
+        self._woken = False  # First, so that a call posted from here on wakes the thread again.
         for _ in range(len(self._calls)):
             function, args = self._calls.popleft()
             function(*args)
 
 
 class Bridge:
-    """The way across, in both directions.
+    """Calls between Trio and asyncio, in both directions.
 
     `to_asyncio(function, *args)` and `to_trio(function, *args)` have the other thread call a
     plain function soon. Calls keep their order, and must neither block nor raise.

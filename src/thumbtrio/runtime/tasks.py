@@ -28,7 +28,7 @@ def ungrouped() -> Iterator[None]:
 
 @contextmanager
 def first_of(kind: type[Exception]) -> Iterator[None]:
-    """When many tasks fail for one cause, as in an outage, let the first speak for them."""
+    """When many tasks fail for one cause, as in an outage, raise only the first error."""
     try:
         yield
     except BaseExceptionGroup as group:

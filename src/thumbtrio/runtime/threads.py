@@ -9,15 +9,15 @@ import trio
 
 T = TypeVar("T")
 
-_PATIENCE = 0.005
-# A trip to a thread costs more than a quick call. In a rush, calls wait this long to share one.
+_BLOCKING_SECONDS = 0.005
+# Switching threads costs more than a quick call. Under load, calls wait this long to share one.
 LINGER = 0.004
 
 
 async def run_briefly(work: Callable[[], T]) -> T:
-    """Like `trio.to_thread.run_sync`, but the event loop holds still for the first 5 ms.
+    """Like `trio.to_thread.run_sync`, but it blocks the event loop for the first 5 ms.
 
-    Work of many small system calls lets go of the GIL at each. Were the loop running, the two
+    Each of the work's small system calls releases the GIL. With the loop running, the two
     threads would trade the GIL back and forth, at more than the cost of the work itself.
     """
     results: list[outcome.Outcome[T]] = []
@@ -30,7 +30,7 @@ async def run_briefly(work: Callable[[], T]) -> T:
     await trio.lowlevel.checkpoint_if_cancelled()
     unfinished.acquire()
     trio.lowlevel.start_thread_soon(work, deliver)
-    if not unfinished.acquire(timeout=_PATIENCE):
+    if not unfinished.acquire(timeout=_BLOCKING_SECONDS):
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(unfinished.acquire)
     return results[0].unwrap()

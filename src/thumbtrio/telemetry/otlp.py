@@ -85,7 +85,7 @@ class _Exporter:
                 await trio.sleep_forever()
             await self.export()
 
-    def hurry(self) -> None:
+    def export_soon(self) -> None:
         self._pause.cancel()
 
     async def export(self) -> None:
@@ -108,7 +108,7 @@ class _Spans(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         self._ended.append(span)
         if len(self._ended) >= _BATCH:
-            self.exporter.hurry()
+            self.exporter.export_soon()
 
     async def _send(self) -> None:
         for _ in range(0, len(self._ended), _BATCH):

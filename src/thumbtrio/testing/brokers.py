@@ -17,7 +17,7 @@ from thumbtrio.testing.faults import Faults
 from thumbtrio.testing.handlers import ExceptionTypes, HandlerErrors
 
 # On virtual time, short of the day after which a message that nobody handles would expire.
-_VIRTUAL_PATIENCE, _REAL_PATIENCE = 12 * 3600, 60
+_VIRTUAL_TIMEOUT, _REAL_TIMEOUT = 12 * 3600, 60
 
 
 @attrs.frozen
@@ -78,7 +78,7 @@ async def run_until_idle(
     for queue_id in queues:
         await store.update_queue(queue_id, (), ())  # A missing queue would be idle at once.
     if patience is None:
-        patience = _VIRTUAL_PATIENCE if _on_virtual_time() else _REAL_PATIENCE
+        patience = _VIRTUAL_TIMEOUT if _on_virtual_time() else _REAL_TIMEOUT
     with trio.move_on_after(patience) as waiting, ungrouped():
         async with trio.open_nursery() as nursery:
             errors = HandlerErrors(expected, stop=nursery.cancel_scope.cancel)

@@ -24,7 +24,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _trio_fixture(function: Callable[..., Any]) -> Any:
-    """Without pytest-trio, only a test that asks for the fixture is troubled."""
+    """Without pytest-trio, only a test that asks for the fixture fails."""
     try:
         from pytest_trio import trio_fixture  # type: ignore[import-untyped]
     except ImportError:

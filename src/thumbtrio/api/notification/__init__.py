@@ -12,8 +12,8 @@ import attrs
 from thumbtrio.api.guard import RequestRules
 from thumbtrio.api.http import open_http_server
 from thumbtrio.api.listening import ListenAddress
-from thumbtrio.api.notification.grpc import LISTINGS, GrpcFace
-from thumbtrio.api.notification.rest import RestFace
+from thumbtrio.api.notification.grpc import LISTINGS, GrpcHandlers
+from thumbtrio.api.notification.rest import RestHandlers
 from thumbtrio.api.notification.service import Service
 from thumbtrio.api.notification.settings import ServerSettings as ServerSettings
 from thumbtrio.brokers import Broker
@@ -33,9 +33,9 @@ class ServedBroker:
 async def serve_broker(
     broker: Broker, bridge: Bridge, settings: ServerSettings = FREE_PORTS
 ) -> AsyncIterator[ServedBroker]:
-    """When the block ends so do the streams, and requests in hand get a few seconds to finish."""
+    """When the block ends so do the streams, and running requests get a few seconds to finish."""
     service = Service(broker, settings)
-    routes, app = GrpcFace(service).routes(), RestFace(service).app()
+    routes, app = GrpcHandlers(service).routes(), RestHandlers(service).app()
     rules = RequestRules(
         local_only=not settings.tokens.verifies, allowed_origins=settings.allowed_origins
     )

@@ -1,6 +1,6 @@
-"""The JSON of the REST face. These models parse requests, and describe both directions.
+"""The JSON of the REST API. These models parse requests, and describe both directions.
 
-A limit that is only described here is enforced by `rules`, for both faces.
+A limit that is only described here is enforced by `rules`, for REST and gRPC alike.
 """
 
 import codecs
@@ -102,13 +102,13 @@ class Event(_Body):
     occurred_at: Annotated[str, Field(max_length=64, pattern=_TIME), _described(format="date-time")]
     resource: Resource | None = None
 
-    def read(self, *place: str | int) -> tuple[FieldPath, events.Event]:
+    def read(self, *path: str | int) -> tuple[FieldPath, events.Event]:
         try:
             occurred_at = datetime.fromisoformat(self.occurred_at).astimezone(UTC)
         except (ValueError, OverflowError):
-            raise rules.Malformed((*place, "occurred_at"), "is not a real time") from None
+            raise rules.Malformed((*path, "occurred_at"), "is not a real time") from None
         resource_id = self.resource.resource_id if self.resource else ""
-        return place, events.Event(self.event_type, self.message, resource_id, occurred_at)
+        return path, events.Event(self.event_type, self.message, resource_id, occurred_at)
 
 
 class Publication(_Body):
@@ -168,11 +168,11 @@ class Refusal(_Body):
     detail: str | list[Problem]
 
 
-def load_json(data: bytes | str, *place: str) -> Any:
+def load_json(data: bytes | str, *path: str) -> Any:
     try:
         return orjson.loads(data.removeprefix(codecs.BOM_UTF8) if isinstance(data, bytes) else data)
     except orjson.JSONDecodeError as error:
-        raise rules.Malformed(place, f"is not JSON: {error}", "json_invalid") from None
+        raise rules.Malformed(path, f"is not JSON: {error}", "json_invalid") from None
 
 
 def parse(model: type[M], json: object) -> M:

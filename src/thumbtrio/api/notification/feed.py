@@ -16,7 +16,7 @@ from thumbtrio.core.events import Delivery
 
 log = logging.getLogger(__name__)
 
-_ACK_GATHERING = 0.05  # Acknowledgements this close together share a commit.
+_ACK_BATCH_WINDOW = 0.05  # Acknowledgements this close together share a commit.
 
 Send = Callable[[Delivery], Awaitable[None]]
 """Puts a delivery on the wire. Raises ValueError if the wire cannot carry it."""
@@ -64,7 +64,7 @@ class Feed:
             while True:
                 if not sent:
                     await idle.park()
-                await trio.sleep_until(sent[0][0] + _ACK_GATHERING)
+                await trio.sleep_until(sent[0][0] + _ACK_BATCH_WINDOW)
                 due = []
                 while sent and sent[0][0] <= trio.current_time():
                     due.append(sent.popleft()[1])

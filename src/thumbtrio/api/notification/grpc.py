@@ -1,4 +1,4 @@
-"""The gRPC face. Requests that hold events, and all stream replies, are the runtime's messages."""
+"""The Notification API over gRPC. Events and stream replies use the protobuf runtime's classes."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -32,7 +32,7 @@ T = TypeVar("T")
 LISTINGS = [
     Listing("event-aggregation", api.PUBLISH.service, "v1beta", "/api/v1beta/"),
     Listing("event-consumer", api.CREATE_QUEUE.service, "v1beta", "/api/v1beta/"),
-    # Tells a client that looking at dead letters here does not wear them out.
+    # Tells a client that showing a dead letter here spends none of its redeliveries.
     Listing(api.OWN_BROKER, api.MANAGE_DEAD_LETTERS.service),
 ]
 
@@ -43,7 +43,7 @@ _OUTCOME_DETAILS = {
     ActionOutcome.REPLAY_FAILED: "Queue {} did not take the message. The dead letter is kept.",
 }
 
-# There may be a request for every event, so these too are left to the runtime.
+# There may be a request for every event, so the faster protobuf runtime parses these too.
 _CONSUME_WITH_ACKS = attrs.evolve(
     api.CONSUME_WITH_ACKS, parse_request=fast(consumer.ConsumeDurableEventsWithAcksRequest)
 )
@@ -56,7 +56,7 @@ _DeadLetterReply = runtime(consumer.ManageDeadLetteredEventsResponse)
 
 
 @attrs.frozen
-class GrpcFace:
+class GrpcHandlers:
     _service: Service
 
     def routes(self) -> list[Route]:
@@ -166,14 +166,14 @@ class GrpcFace:
             self._service.dead_letters(caller) as letters,
             trio.open_nursery() as nursery,
         ):
-            triage = _Triage(letters, stream)
-            nursery.start_soon(triage.show_letters)
+            call = _DeadLetterCall(letters, stream)
+            nursery.start_soon(call.show_letters)
             async for request in stream:
-                await triage.act(request)
+                await call.act(request)
 
 
 @attrs.frozen
-class _Triage:
+class _DeadLetterCall:
     _letters: DeadLetterStream
     _stream: ServerStream[Any, Any]
     _origins: dict[int, str] = attrs.Factory(dict)  # of the letters that await an action
@@ -219,13 +219,13 @@ async def _opening(stream: ServerStream[T, Any]) -> T | None:
     raise ServiceError(Code.DEADLINE_EXCEEDED, "The stream's first request never came")
 
 
-def _event(wire: Any, *place: str | int) -> tuple[FieldPath, Event]:
+def _event(wire: Any, *path: str | int) -> tuple[FieldPath, Event]:
     if wire.message.ByteSize() > _MAX_WIRE_MESSAGE:
-        raise rules.message_too_large(place)
+        raise rules.message_too_large(path)
     try:
-        return place, api.read_published(wire)
+        return path, api.read_published(wire)
     except ValueError as error:
-        raise rules.Malformed(place, str(error)) from None
+        raise rules.Malformed(path, str(error)) from None
 
 
 def _result(wire: Any, failure_reason: str | None) -> dict[str, Any]:

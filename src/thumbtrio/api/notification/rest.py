@@ -1,4 +1,4 @@
-"""The REST face."""
+"""The Notification API over REST."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -31,7 +31,7 @@ _MAX_QUERY_VALUE = 65536
 
 
 @attrs.frozen
-class RestFace:
+class RestHandlers:
     _service: Service
 
     def app(self) -> ASGIApp:
@@ -173,7 +173,7 @@ def _subscription(request: Request) -> bodies.Subscription:
         lists = {name: bodies.load_json(text, name) for name, text in texts.items() if text}
         return bodies.parse(bodies.Subscription, lists)
     except rules.Malformed as error:
-        unknown_type = error.place[-1] == "filter_type" and error.kind != "missing"
+        unknown_type = error.path[-1] == "filter_type" and error.kind != "missing"
         raise (rules.BrokenRule if unknown_type else rules.BadRequest)(error.message) from None
 
 
@@ -189,8 +189,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     match error:
         case rules.Malformed():
             part = "body" if request.method in ("POST", "PATCH") else "query"
-            place = ["header" if error.place == ("Last-Event-ID",) else part, *error.place]
-            problem = bodies.Problem(loc=place, msg=error.problem, type=error.kind)
+            path = ["header" if error.path == ("Last-Event-ID",) else part, *error.path]
+            problem = bodies.Problem(loc=path, msg=error.problem, type=error.kind)
             return _reply(bodies.Refusal(detail=[problem]), 422)
         case rules.BrokenRule():
             return detail_response(422, error.message)

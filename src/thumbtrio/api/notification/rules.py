@@ -1,4 +1,4 @@
-"""What the Notification API accepts, whichever face a request came through.
+"""What the Notification API accepts, over REST and gRPC alike.
 
 Every refusal is INVALID_ARGUMENT. REST tells three kinds apart, by their classes.
 """
@@ -43,15 +43,15 @@ class BrokenRule(BadRequest):
 class Malformed(BadRequest):
     """One field has the wrong shape. The message never quotes the field's value."""
 
-    def __init__(self, place: FieldPath, problem: str, kind: str = "value_error") -> None:
-        super().__init__(f"{spell(place)}: {problem}")
-        self.place = place
+    def __init__(self, path: FieldPath, problem: str, kind: str = "value_error") -> None:
+        super().__init__(f"{field_name(path)}: {problem}")
+        self.path = path
         self.problem = problem
         self.kind = kind
 
 
-def spell(place: FieldPath) -> str:
-    return path_text(place) or "request"
+def field_name(path: FieldPath) -> str:
+    return path_text(path) or "request"
 
 
 def check_batch_size(size: int) -> None:
@@ -61,21 +61,21 @@ def check_batch_size(size: int) -> None:
         raise Malformed(("events",), f"at most {MAX_BATCH_EVENTS} events fit in a batch")
 
 
-def check_event(event: Event, place: FieldPath) -> None:
-    _check_length(event.event_type, 1, MAX_EVENT_TYPE, (*place, "event_type"))
-    _check_length(event.resource_id, 0, MAX_RESOURCE_ID, (*place, "resource", "resource_id"))
+def check_event(event: Event, path: FieldPath) -> None:
+    _check_length(event.event_type, 1, MAX_EVENT_TYPE, (*path, "event_type"))
+    _check_length(event.resource_id, 0, MAX_RESOURCE_ID, (*path, "resource", "resource_id"))
     if _too_deep(event.message):
-        raise Malformed((*place, "message"), f"is nested over {MAX_JSON_DEPTH} levels deep")
+        raise Malformed((*path, "message"), f"is nested over {MAX_JSON_DEPTH} levels deep")
     if len(json.dumps(event.message)) > MAX_MESSAGE_BYTES:
-        raise message_too_large(place)
+        raise message_too_large(path)
     if not event.message:
-        raise BadRequest(f"{spell(place)}.message must not be empty")
+        raise BadRequest(f"{field_name(path)}.message must not be empty")
     if not event.resource_id and type_key(event.event_type) in _STORAGE_TYPES:
-        raise BadRequest(f"{spell(place)}: a storage event needs a resource_id")
+        raise BadRequest(f"{field_name(path)}: a storage event needs a resource_id")
 
 
-def message_too_large(place: FieldPath) -> Malformed:
-    return Malformed((*place, "message"), f"is over {MAX_MESSAGE_BYTES} bytes as JSON")
+def message_too_large(path: FieldPath) -> Malformed:
+    return Malformed((*path, "message"), f"is over {MAX_MESSAGE_BYTES} bytes as JSON")
 
 
 def _too_deep(message: Mapping[str, Any]) -> bool:
@@ -101,20 +101,20 @@ def check_filter_update(current: Sequence[FilterGroup], new: Sequence[FilterGrou
 
 def check_filter_groups(groups: Sequence[FilterGroup], field: str) -> None:
     for index, group in enumerate(groups):
-        place = (field, index)
-        _check_length(group.event_type, 1, MAX_FILTER_TYPE, (*place, "event_type"))
+        path = (field, index)
+        _check_length(group.event_type, 1, MAX_FILTER_TYPE, (*path, "event_type"))
         if len(group.filters) > MAX_FILTERS:
-            raise Malformed((*place, "filters"), f"at most {MAX_FILTERS} filters fit in a group")
+            raise Malformed((*path, "filters"), f"at most {MAX_FILTERS} filters fit in a group")
         if reason := unroutable(group.event_type):
-            raise BadRequest(f"{spell(place)}: {reason}")
+            raise BadRequest(f"{field_name(path)}: {reason}")
         event_type = type_key(group.event_type)
         if event_type in _STORAGE_TYPES and not group.filters:
-            raise BrokenRule(f"{spell(place)}: A storage event type needs at least one filter")
+            raise BrokenRule(f"{field_name(path)}: A storage event type needs at least one filter")
         for number, wanted in enumerate(group.filters):
-            inner = (*place, "filters", number)
+            inner = (*path, "filters", number)
             _check_length(wanted.resource_id, 0, MAX_FILTER_RESOURCE_ID, (*inner, "resource_id"))
             if reason := _broken_rule(event_type, wanted):
-                raise BrokenRule(f"{spell(inner)}: {reason}")
+                raise BrokenRule(f"{field_name(inner)}: {reason}")
 
 
 def _broken_rule(event_type: str, wanted: ResourceFilter) -> str | None:
@@ -143,6 +143,6 @@ def check_reconnect_token(token: str, field: str = "reconnect_token") -> None:
         raise Malformed((field,), "must be 1 to 200 printable ASCII characters, with no spaces")
 
 
-def _check_length(text: str, least: int, most: int, place: FieldPath) -> None:
+def _check_length(text: str, least: int, most: int, path: FieldPath) -> None:
     if not least <= len(text) <= most:
-        raise Malformed(place, f"must have {least} to {most} characters")
+        raise Malformed(path, f"must have {least} to {most} characters")

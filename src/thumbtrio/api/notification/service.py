@@ -1,4 +1,4 @@
-"""The Notification API, apart from any wire: who may do what to a broker."""
+"""The Notification API, independent of the transport: who may do what to a broker."""
 
 import logging
 import uuid
@@ -79,8 +79,8 @@ class Service:
         message_problem: Callable[[object], str | None] = lambda _: None,
     ) -> list[str | None]:
         """For each event, why it was not stored, or None. If this raises, none was."""
-        for place, event in events:
-            rules.check_event(event, place)
+        for path, event in events:
+            rules.check_event(event, path)
         for event_type in {event.event_type for _, event in events}:
             permissions.require_to_publish(caller, event_type)
         reasons = [unroutable(e.event_type) or message_problem(e.message) for _, e in events]

@@ -1,4 +1,4 @@
-"""The Thumbnail API: one implementation, two faces.
+"""The Thumbnail API: one implementation, served over REST and gRPC.
 
 rest, grpc    turn the wire's requests into `requests`, and errors into statuses
 requests      what may be asked, and the one place that validates it

@@ -31,7 +31,7 @@ LISTING = Listing("thumbnail", api.CREATE.service, "v1alpha", "/v1alpha/")
 
 # Workers associate whatever storage holds, and an escaped name can outgrow REST's limit.
 _MAX_WORKER_TEXT = 2**14
-_PATIENCE = 10
+_READ_TIMEOUT = 10
 
 _Created = runtime(wire.CreateThumbnailsResponse)
 _Listed = runtime(wire.GetThumbnailsResponse)
@@ -40,17 +40,17 @@ _Disassociated = runtime(wire.DisassociateThumbnailResponse)
 
 
 def grpc_routes(thumbnails: Thumbnails) -> list[Route]:
-    face = _Face(thumbnails)
+    handlers = _Handlers(thumbnails)
     return [
-        face.route(api.CREATE, face.create),
-        face.route(api.GET, face.find),
-        face.route(api.ASSOCIATE, face.associate),
-        face.route(api.DISASSOCIATE, face.disassociate),
+        handlers.route(api.CREATE, handlers.create),
+        handlers.route(api.GET, handlers.find),
+        handlers.route(api.ASSOCIATE, handlers.associate),
+        handlers.route(api.DISASSOCIATE, handlers.disassociate),
     ]
 
 
 @attrs.frozen
-class _Face:
+class _Handlers:
     thumbnails: Thumbnails
 
     def route(
@@ -130,7 +130,7 @@ class _Face:
 
 
 async def _request(stream: ServerStream[Any, Any]) -> Any:
-    with trio.move_on_after(_PATIENCE):
+    with trio.move_on_after(_READ_TIMEOUT):
         return await stream.receive_request()
     raise ServiceError(Code.DEADLINE_EXCEEDED, "The request arrived too slowly")
 

@@ -65,7 +65,7 @@ def rest_app(
     more_routes: Sequence[BaseRoute] = (),
     cors_origins: Sequence[str] | None = None,
 ) -> ASGIApp:
-    """Serve it under `RULES`. `is_serving` says whether the gRPC face takes calls."""
+    """Serve it under `RULES`. `is_serving` says whether the gRPC server takes calls."""
 
     async def health(_: Request) -> Response:
         serving = is_serving()
@@ -74,16 +74,18 @@ def rest_app(
     async def live(_: Request) -> Response:
         return _json(200, {"status": "OK"})
 
-    face = _Face(thumbnails)
+    handlers = _Handlers(thumbnails)
     routes = [
-        face.route(THUMBNAILS, GET=face.find, HEAD=face.find, POST=face.create),
-        face.route(ASSOCIATIONS, POST=face.associate, DELETE=face.disassociate),
+        handlers.route(THUMBNAILS, GET=handlers.find, HEAD=handlers.find, POST=handlers.create),
+        handlers.route(ASSOCIATIONS, POST=handlers.associate, DELETE=handlers.disassociate),
         Route("/health", health),
         Route("/health/live", live),
         *documentation_routes(thumbnails.defaults),
         *more_routes,
     ]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: _refuse, 500: _apologise})
+    app = Starlette(
+        routes=routes, exception_handlers={HTTPException: _refuse, 500: _internal_error}
+    )
     if cors_origins is None:
         return app
     methods, headers = ["GET", "POST", "DELETE", "OPTIONS"], ["Authorization", "Content-Type"]
@@ -96,12 +98,12 @@ async def _refuse(_: Request, error: Any) -> Response:
     return response
 
 
-async def _apologise(*_: object) -> Response:
+async def _internal_error(*_: object) -> Response:
     return _refusal(500, "Internal Server Error")
 
 
 @attrs.frozen
-class _Face:
+class _Handlers:
     thumbnails: Thumbnails
 
     def route(self, path: str, **operations: Operation) -> Route:

@@ -48,7 +48,7 @@ class Renewed:
     def __init__(self, source: TokenSource) -> None:
         self._source = source
         self._lease = _Lease()
-        # A stream keeps the token that it opened with, whatever is renewed behind its back.
+        # A stream keeps the token that it opened with, even after a renewal.
         self._lease_of_streams = _Lease()
         self._last_fetch = -math.inf
         self._problem = ""

@@ -82,7 +82,7 @@ async def _send(channel: Channel, batch: list[Any]) -> Results:
     try:
         reply = await channel.call(api.PUBLISH_BATCH, _Batch(events=batch))
     except ServiceError as error:
-        if not _may_spare_some(error, batch):
+        if not _is_worth_splitting(error, batch):
             return [error] * len(batch)
         half = len(batch) // 2  # Nothing was published, so sending again repeats nothing.
         return await _send(channel, batch[:half]) + await _send(channel, batch[half:])
@@ -94,7 +94,7 @@ async def _send(channel: Channel, batch: list[Any]) -> Results:
     ]
 
 
-def _may_spare_some(refusal: ServiceError, batch: list[Any]) -> bool:
+def _is_worth_splitting(refusal: ServiceError, batch: list[Any]) -> bool:
     """The server refuses a whole batch for one bad event, or for one type that we may not send."""
     if refusal.code is Code.PERMISSION_DENIED:
         return len({event.event_type for event in batch}) > 1

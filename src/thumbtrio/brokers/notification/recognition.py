@@ -19,6 +19,6 @@ async def is_thumbtrio(channel: Channel) -> bool:
         reply = await channel.call(_LIST_SERVICES, discovery.ListServicesRequest())
     except ServiceError as error:
         if error.code in (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED):
-            raise  # Or its silence on a stream would pass for an empty queue.
-        return False  # Such as a gateway that has no route for the question.
+            raise  # Otherwise an unreachable server would look like an empty queue.
+        return False  # Such as a gateway that has no route for this method.
     return any(entry.service_name == OWN_BROKER for entry in reply.services)

@@ -23,7 +23,7 @@ from thumbtrio.runtime.tasks import open_service_nursery
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# Nothing answers a settlement, and a server drops what it has not read when we hang up.
+# Settlements get no reply, and a server drops those that it has not read when we disconnect.
 _LINGER_SECONDS = 0.25
 
 _Settlements = runtime(api.consumer.ConsumeDurableEventsWithAcksRequest)
@@ -32,7 +32,7 @@ _Outcome = api.consumer.ManageDeadLetteredEventsResponseActionOutcomeOutcome
 
 
 def salvaging(method: Method[T, Any], *event_field: int) -> Method[T, Any]:
-    """An event that cannot be parsed must not take its tag with it, or nothing could settle it."""
+    """Drop an event that cannot be parsed, but keep its tag, so that it can still be settled."""
 
     def salvage(data: bytes) -> Any:
         try:
@@ -102,10 +102,10 @@ async def open_deliveries(channel: Channel, queue_id: str) -> AsyncIterator[_Del
             yield deliveries
         finally:
             if deliveries.has_settled:
-                await _see_out(stream, channel.timeout)
+                await _close_gracefully(stream, channel.timeout)
 
 
-async def _see_out(stream: ClientStream[Any, Any], timeout: float) -> None:
+async def _close_gracefully(stream: ClientStream[Any, Any], timeout: float) -> None:
     with trio.move_on_after(timeout) as scope, suppress(ServiceError):
         stream.half_close()
         await stream.wait_received()

@@ -53,7 +53,7 @@ class Attachment:
         await self._connection.call(self.channel.basic_cancel, str(self._consumer_tag))
 
     async def resume(self) -> None:
-        """With a whole new window, whatever is still held."""
+        """Starts a new prefetch window, which does not count the messages still held."""
         await self._connection.call(self._consume)
 
     async def _open(self, prefetch: int) -> None:
@@ -78,9 +78,9 @@ class Attachment:
 
     async def _take(self, message: DeliveredMessage) -> None:
         self.held.add(message.delivery_tag or 0)
-        self._connection.bridge.to_trio(self._hand_over, message)
+        self._connection.bridge.to_trio(self._enqueue, message)
 
-    def _hand_over(self, message: DeliveredMessage) -> None:
+    def _enqueue(self, message: DeliveredMessage) -> None:
         if not self._failure:
             self._arrive.send_nowait(message)
 
@@ -107,6 +107,6 @@ async def attach(connection: Connection, queue: str, prefetch: int) -> AsyncIter
         attachment = Attachment(connection, channel, queue)
         await connection.call(attachment._open, prefetch)
         yield attachment
-        # The reply comes once the queue has had every settlement.
+        # RabbitMQ confirms the cancel only after it has processed every settlement.
         with suppress(ServiceError):
             await attachment.pause()

@@ -7,11 +7,11 @@ from thumbtrio.brokers import DeadLetterStream, DeliveryStream, EnsuredQueue, Me
 from thumbtrio.brokers.amqp import DEFAULT_NAMESPACE
 from thumbtrio.brokers.bodies import decode, encode, grouped
 from thumbtrio.brokers.policy import DEFAULT_POLICY, QueuePolicy
-from thumbtrio.brokers.rabbitmq import roll_call
+from thumbtrio.brokers.rabbitmq import backlog
 from thumbtrio.brokers.rabbitmq.attachment import Attachment, attach
 from thumbtrio.brokers.rabbitmq.connection import Channel, Connection, open_connection
 from thumbtrio.brokers.rabbitmq.dead_letters import Browse
-from thumbtrio.brokers.rabbitmq.sender import Parcel, Sender
+from thumbtrio.brokers.rabbitmq.sender import Outgoing, Sender
 from thumbtrio.brokers.rabbitmq.topology import Topology, binding_key, routing_keys
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Delivery, Event, utc_now
@@ -42,9 +42,9 @@ class RabbitBroker:
         self, events: Sequence[Event], *, together: bool = False
     ) -> Sequence[ServiceError | None]:
         groups = grouped(events, together)
-        parcels = [_parcel(group) for group in groups]
-        sent = iter(await self._sender.send([p for p in parcels if isinstance(p, Parcel)]))
-        errors = [next(sent) if isinstance(parcel, Parcel) else parcel for parcel in parcels]
+        messages = [_outgoing(group) for group in groups]
+        sent = iter(await self._sender.send([m for m in messages if isinstance(m, Outgoing)]))
+        errors = [next(sent) if isinstance(message, Outgoing) else message for message in messages]
         if errors and errors[0] and all(errors):
             raise errors[0]
         return [error for error, group in zip(errors, groups, strict=True) for _ in group]
@@ -53,12 +53,12 @@ class RabbitBroker:
         self, queue_id: str, filter_groups: Sequence[FilterGroup], *, durable: bool = True
     ) -> EnsuredQueue:
         topology = self._topology
-        queue, inlet = topology.queue(queue_id), topology.inlet(queue_id)
+        queue, exchange = topology.queue(queue_id), topology.queue_exchange(queue_id)
 
         async def create(channel: Channel) -> None:
             await channel.exchange_declare(topology.events, durable=True)
             await channel.exchange_declare(
-                inlet, exchange_type="fanout", durable=True, auto_delete=True
+                exchange, exchange_type="fanout", durable=True, auto_delete=True
             )
             await self._rebind(queue_id, frozenset(), bindings(filter_groups), channel)
             arguments = topology.queue_arguments(durable=durable)
@@ -69,7 +69,7 @@ class RabbitBroker:
         async with self._connection.channel() as channel:
             if created:
                 await self._connection.call(create, channel)
-            await self._connection.call(channel.queue_bind, queue, inlet)
+            await self._connection.call(channel.queue_bind, queue, exchange)
         return EnsuredQueue(queue_id, created)
 
     async def update_queue(
@@ -84,7 +84,9 @@ class RabbitBroker:
         await self._require(queue_id)
         async with self._connection.channel() as channel:
             await self._connection.call(channel.queue_delete, self._topology.queue(queue_id))
-            await self._connection.call(channel.exchange_delete, self._topology.inlet(queue_id))
+            await self._connection.call(
+                channel.exchange_delete, self._topology.queue_exchange(queue_id)
+            )
 
     @asynccontextmanager
     async def consume(
@@ -94,7 +96,7 @@ class RabbitBroker:
         window = prefetch or topology.policy.prefetch
         async with (
             attach(connection, topology.queue(queue_id), window) as attachment,
-            roll_call.answering_roll_calls(connection, topology.roll_call, attachment),
+            backlog.answering_polls(connection, topology.backlog_polls, attachment),
         ):
             yield _Stream(attachment)
 
@@ -106,7 +108,7 @@ class RabbitBroker:
             yield Browse(connection, attachment, topology)
 
     async def wait_backlog(self, queue_ids: Sequence[str], at_most: int) -> None:
-        await roll_call.wait_backlog(self._connection, self._topology, queue_ids, at_most)
+        await backlog.wait_backlog(self._connection, self._topology, queue_ids, at_most)
 
     async def _require(self, queue_id: str) -> None:
         if not await self._connection.has_queue(self._topology.queue(queue_id)):
@@ -128,19 +130,19 @@ class RabbitBroker:
     async def _rebind(
         self, queue_id: str, old: frozenset[Binding], new: frozenset[Binding], channel: Channel
     ) -> None:
-        inlet, events = self._topology.inlet(queue_id), self._topology.events
+        exchange, events = self._topology.queue_exchange(queue_id), self._topology.events
         for binding in new:
-            await channel.exchange_bind(inlet, events, binding_key(binding))
+            await channel.exchange_bind(exchange, events, binding_key(binding))
         for binding in old - new:
-            await channel.exchange_unbind(inlet, events, binding_key(binding))
+            await channel.exchange_unbind(exchange, events, binding_key(binding))
 
 
-def _parcel(events: Sequence[Event]) -> Parcel | ServiceError:
+def _outgoing(events: Sequence[Event]) -> Outgoing | ServiceError:
     try:
         body = encode(events, utc_now())
     except ServiceError as refusal:
         return refusal
-    return Parcel(routing_keys(events[0].event_type, events[0].resource_id), body)
+    return Outgoing(routing_keys(events[0].event_type, events[0].resource_id), body)
 
 
 @asynccontextmanager

@@ -23,7 +23,7 @@ _REASONS = {
 
 
 class Browse:
-    """What is left stays unsettled until the browse ends, so that it is not met again.
+    """A letter that is left stays unsettled until the browse ends, so that it is shown once.
 
     Such letters would fill a consumer's window, so each window is fetched by a new consumer.
     """

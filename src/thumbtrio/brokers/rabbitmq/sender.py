@@ -15,7 +15,7 @@ _FORMAT = _FORMAT_NAME + "1"
 
 
 @attrs.frozen
-class Parcel:
+class Outgoing:
     routing_keys: Sequence[str]
     body: bytes
 
@@ -27,11 +27,11 @@ class Sender:
         self._opening = asyncio.Lock()
         self._channel: Channel | None = None
 
-    async def send(self, parcels: Sequence[Parcel]) -> list[ServiceError | None]:
-        """None for each parcel that is stored in every queue that takes it, or its error."""
-        return await self._connection.call(self._send, parcels)
+    async def send(self, messages: Sequence[Outgoing]) -> list[ServiceError | None]:
+        """None for each message that is stored in every queue that takes it, or its error."""
+        return await self._connection.call(self._send, messages)
 
-    async def _send(self, parcels: Sequence[Parcel]) -> list[ServiceError | None]:
+    async def _send(self, messages: Sequence[Outgoing]) -> list[ServiceError | None]:
         async with self._opening:
             if not self._channel or self._channel.is_closed:
                 channel = await self._connection.open_channel()
@@ -39,11 +39,11 @@ class Sender:
                 self._channel = channel
         confirms = [
             self._channel.basic_publish(
-                parcel.body,
+                message.body,
                 exchange=self._exchange,
-                properties=persistent({"BCC": list(parcel.routing_keys)}),
+                properties=persistent({"BCC": list(message.routing_keys)}),
             )
-            for parcel in parcels
+            for message in messages
         ]
         return [
             self._connection.explain(result) if isinstance(result, BaseException) else None

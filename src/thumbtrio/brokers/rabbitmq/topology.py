@@ -1,12 +1,12 @@
 """The names and arguments of what a namespace keeps in RabbitMQ. No I/O.
 
-    events (direct) --one key per binding--> inlet (fanout) --> queue --> dead letters
+    events (direct) --one key per binding--> queue exchange (fanout) --> queue --> dead letters
 
 A message is sent with the key of every binding that could match it, and RabbitMQ puts it in a
 queue once however many do. Unlike topic patterns, that is exact at any depth.
 
-Filters bind the inlet, which is ready before its queue is declared. AMQP cannot list bindings, so
-this is how a queue that exists is known to have all of them, whatever crashed in between.
+Filters are bound to the queue's own exchange before the queue is declared. AMQP cannot list
+bindings, and this order ensures that a queue that exists has all of them, even after a crash.
 """
 
 from typing import Any
@@ -31,14 +31,14 @@ class Topology:
         return self._name("events")
 
     @property
-    def roll_call(self) -> str:
+    def backlog_polls(self) -> str:
         return self._name("roll-call")
 
     @property
     def dead_letters(self) -> str:
         return self._name("dead-letters")
 
-    def inlet(self, queue_id: str) -> str:
+    def queue_exchange(self, queue_id: str) -> str:
         return self._name(f"inlet.{_digest(queue_id)}")
 
     def queue(self, queue_id: str) -> str:

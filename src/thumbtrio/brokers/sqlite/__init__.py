@@ -1,7 +1,9 @@
 """A broker in one SQLite file, or in memory.
 
-`store` holds the rules of the queues, as SQL. `rounds` applies them, one commit to a round, and
-deals messages into each consumer's `hand`. `broker` is the face that callers see.
+`store` holds the rules of the queues, as SQL. `dispatcher` applies them in shared transactions, and
+adds deliveries to each consumer's `in_flight`. `broker` implements the protocol.
+
+One process owns the file and enforces the bounds. Others may join it as secondary processes.
 """
 
 import fcntl
@@ -31,8 +33,8 @@ from thumbtrio.runtime.database import open_database
 from thumbtrio.runtime.lifetime import open_lifetime
 
 # How often a process looks for what other processes have done to the file.
-_OWNER_GLANCE = 1.0
-_GUEST_GLANCE = 0.1
+_OWNER_POLL_INTERVAL = 1.0
+_SECONDARY_POLL_INTERVAL = 0.1
 
 
 @asynccontextmanager
@@ -46,35 +48,38 @@ async def open_sqlite_broker(
     """
     store = Store(policy, OWNER, time.time if path else trio.current_time)
     with _owning(path) if path else nullcontext():
-        async with _open(path, store, _OWNER_GLANCE if path else math.inf, sync_to_disk) as broker:
+        poll_interval = _OWNER_POLL_INTERVAL if path else math.inf
+        async with _open(path, store, poll_interval, sync_to_disk) as broker:
             yield broker
 
 
-def visit_sqlite_broker(
+def join_sqlite_broker(
     path: Path, policy: QueuePolicy = DEFAULT_POLICY
 ) -> AbstractAsyncContextManager[MeteredBroker]:
-    """Work on a broker's file as a guest, whether or not its owner is running.
+    """Open a broker's file as a secondary process, whether or not its owner is running.
 
-    Only the policy's prefetch applies: enforcing the bounds is the owner's business.
+    Only the policy's prefetch applies: the owner enforces the other bounds.
     """
     if not path.is_file():
         raise ServiceError(Code.NOT_FOUND, f"there is no broker at {path}")
-    guest = random.SystemRandom().randrange(1, 2**31)
-    return _open(path, Store(policy.unbounded(), guest, time.time), _GUEST_GLANCE, True)
+    process = random.SystemRandom().randrange(1, 2**31)
+    return _open(
+        path, Store(policy.unbounded(), process, time.time), _SECONDARY_POLL_INTERVAL, True
+    )
 
 
 @asynccontextmanager
 async def _open(
-    path: Path | None, store: Store, glance: float, sync_to_disk: bool
+    path: Path | None, store: Store, poll_interval: float, sync_to_disk: bool
 ) -> AsyncIterator[MeteredBroker]:
     async with (
         open_database(path, SCHEMA, sync_to_disk=sync_to_disk) as database,
-        open_dispatcher(database, store, glance) as rounds,
+        open_dispatcher(database, store, poll_interval) as dispatcher,
         open_lifetime("the broker") as lifetime,
     ):
         if store.process == OWNER:
-            await rounds.run(store.take_over)
-        yield SqliteBroker(store, rounds, lifetime)
+            await dispatcher.run(store.recover)
+        yield SqliteBroker(store, dispatcher, lifetime)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from thumbtrio.core.errors import ServiceError
 
 
 class InFlight:
-    """Never larger than the prefetch window: the store deals no more until some are settled."""
+    """Never larger than the prefetch window: the store assigns no more until some are settled."""
 
     def __init__(self, consumer: int, queue_id: str | None) -> None:
         self.consumer = consumer
@@ -27,7 +27,7 @@ class InFlight:
         self._readers.unpark_all()
 
     async def take(self) -> Message:
-        """Yields to other tasks only to wait, so that a whole deal can go on as one burst."""
+        """Yields only when it has to wait, so that a batch of deliveries is sent in one write."""
         await trio.lowlevel.checkpoint_if_cancelled()
         while not (self._unread or self._error):
             await self._readers.park()

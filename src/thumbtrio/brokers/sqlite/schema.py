@@ -3,7 +3,7 @@
 from thumbtrio.runtime.database import Schema
 
 DEAD = 0  # The queue of dead letters.
-OWNER = 0  # The process that holds the file's lock. Any other is a guest.
+OWNER = 0  # The process that holds the file's lock. Any other is secondary.
 
 SCHEMA = Schema(
     application_id=0x54546271,
@@ -24,7 +24,7 @@ SCHEMA = Schema(
             queue INTEGER NOT NULL,
             process INTEGER NOT NULL,
             prefetch INTEGER NOT NULL,
-            lease_until REAL  -- a guest's; NULL for the owner's
+            lease_until REAL  -- NULL for the owner's consumers
         )""",
         "CREATE INDEX consumers_by_queue ON consumers (queue)",
         """CREATE TABLE messages (

@@ -1,8 +1,8 @@
 """The rules of the queues, as SQL. Nothing here waits, and all of it runs inside a transaction.
 
-The tables are the whole truth, so a crash, a rollback and another process's commit are all met in
-the same way: read them again. A round is `begin`, any changes, then `finish`. A change marks its
-queue as stirred, and `finish` tends only those, so idle queues cost nothing.
+The tables hold all state, so after a crash, a rollback or another process's commit it is enough to
+read them again. A transaction is `begin`, any changes, then `finish`. A change marks its queue as
+dirty, and `finish` processes only dirty queues, so idle ones cost nothing.
 """
 
 import json
@@ -20,7 +20,7 @@ from thumbtrio.brokers.sqlite.schema import DEAD, OWNER
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.filters import Binding
 
-GUEST_LEASE = 30.0  # Seconds without a sign of life, after which a guest's consumers are detached.
+LEASE = 30.0  # A secondary process's consumers are detached unless it renews within this time.
 
 _WAITING = "FROM messages WHERE queue = ?1 AND holder = 0"
 _LISTED = "id IN (SELECT value FROM json_each(?))"
@@ -37,11 +37,11 @@ class Message(NamedTuple):
 
 @attrs.define
 class Report:
-    """What a round has for this process."""
+    """The results of one transaction for this process."""
 
-    dealt: dict[int, list[Message]] = attrs.Factory(dict)  # by consumer
+    assigned: dict[int, list[Message]] = attrs.Factory(dict)  # by consumer
     lengths: dict[str, int] = attrs.Factory(dict)  # by queue name; only those that may have changed
-    attached: set[int] | None = None  # our consumers, if any may have been taken from us
+    attached: set[int] | None = None  # our consumers, if any may have been detached
     due_in: float = math.inf  # seconds until something expires
 
 
@@ -54,13 +54,13 @@ class Store:
         self.catalog = Catalog()
         self._clock = clock
         self._version: int | None = None
-        self._stirred: set[int] = set()
+        self._dirty: set[int] = set()
         self._report = Report()
-        self._shaken = False
+        self._consumers_changed = False
         self._opened_at = self._now = self._due = clock()
 
     def may_route(self, event_type: str) -> bool:
-        """False only if no queue takes this type. For use between rounds as well as in them."""
+        """False only if no queue takes this type. Also valid between transactions."""
         unsure = self._version is None or self.process != OWNER
         return unsure or self.catalog.router.knows(event_type)
 
@@ -72,24 +72,24 @@ class Store:
             rows = self._sql("SELECT id, name, durable, bindings FROM queues")
             self.catalog, self._version = Catalog.from_rows(rows), version
             self._report.lengths = dict.fromkeys(known, 0)
-            self._shaken, self._due = True, self._now
+            self._consumers_changed, self._due = True, self._now
         if self._now >= self._due:
             self._sweep()
 
     def finish(self) -> Report:
-        while self._stirred:
-            if queue := self.catalog.by_id.get(self._stirred.pop()):
-                self._tend(queue)
-        if self._shaken:
+        while self._dirty:
+            if queue := self.catalog.by_id.get(self._dirty.pop()):
+                self._process(queue)
+        if self._consumers_changed:
             ours = self._column("SELECT id FROM consumers WHERE process = ?", self.process)
-            self._report.attached, self._shaken = set(ours), False
+            self._report.attached, self._consumers_changed = set(ours), False
         self._report.due_in = self._due - self._now
         return self._report
 
     def rolled_back(self) -> None:
         self._version = None
 
-    def take_over(self) -> None:
+    def recover(self) -> None:
         """Requeue what the last owner held when it died."""
         for consumer in self._column("SELECT id FROM consumers WHERE process = ?", OWNER):
             self.detach(consumer)
@@ -120,7 +120,7 @@ class Store:
         self._sql("DELETE FROM queues WHERE id = ?", queue.id)
         self._sql("DELETE FROM messages WHERE queue = ?", queue.id)
         if self._sql("DELETE FROM consumers WHERE queue = ? RETURNING id", queue.id):
-            self._shaken = True
+            self._consumers_changed = True
         self.catalog.remove(queue)
         self._report.lengths[name] = 0
 
@@ -137,13 +137,13 @@ class Store:
         """With no name, to the dead letters. The report tells if there was no such queue."""
         queue = self.catalog.by_id[DEAD] if name is None else self.catalog.by_name.get(name)
         if queue is None:
-            self._shaken = True
+            self._consumers_changed = True
             return
         row = consumer, queue.id, self.process, prefetch or self.policy.prefetch
         self._sql("INSERT INTO consumers VALUES (?, ?, ?, ?, NULL)", *row)
         self._sql("UPDATE queues SET idle_since = NULL WHERE id = ?", queue.id)
         self._renew_lease()
-        self._stirred.add(queue.id)
+        self._dirty.add(queue.id)
 
     def settle(self, consumer: int, acks: Sequence[int], nacks: Sequence[int]) -> None:
         for number in self._column("SELECT queue FROM consumers WHERE id = ?", consumer):
@@ -165,7 +165,7 @@ class Store:
         if not (rows := self._sql(held, letter, consumer)):
             raise ServiceError(Code.NOT_FOUND, f"no dead letter has tag {letter} on this stream")
         [(origin, body)] = rows
-        self._stirred.add(DEAD)
+        self._dirty.add(DEAD)
         if action is Action.DISCARD:
             self._remove([letter])
             return ActionOutcome.DISCARDED
@@ -173,7 +173,7 @@ class Store:
             self._enqueue([(queue.id, body)])
             self._remove([letter])
             return ActionOutcome.REPLAYED
-        # Set aside until the stream ends, so that a browse moves on instead of going in circles.
+        # Set aside until the stream ends, so that this stream is not shown it again.
         self._sql("UPDATE messages SET holder = ? WHERE id = ?", -consumer, letter)
         return ActionOutcome.LEFT if action is Action.LEAVE else ActionOutcome.ORIGIN_QUEUE_DELETED
 
@@ -182,14 +182,14 @@ class Store:
             "INSERT INTO messages (queue, queued_at, body) VALUES (?, ?, ?)",
             [(queue, self._now, body) for queue, body in bodies],
         )
-        self._stirred.update(queue for queue, _ in bodies)
+        self._dirty.update(queue for queue, _ in bodies)
 
     def _remove(self, ids: Sequence[int]) -> None:
         if ids:
             self._sql(f"DELETE FROM messages WHERE {_LISTED}", json.dumps(ids))
 
     def _requeue(self, queue: Queue, ids: Sequence[int]) -> None:
-        self._stirred.add(queue.id)
+        self._dirty.add(queue.id)
         if not ids:
             return
         spend = queue.id != DEAD
@@ -200,9 +200,9 @@ class Store:
         )
         if spend and (limit := self.policy.delivery_limit) is not None:
             spent = [message for message, attempts in returned if attempts > limit]
-            self._bury(queue, spent, DeathReason.DELIVERY_LIMIT)
+            self._dead_letter(queue, spent, DeathReason.DELIVERY_LIMIT)
 
-    def _bury(self, queue: Queue, ids: Sequence[int], reason: DeathReason) -> None:
+    def _dead_letter(self, queue: Queue, ids: Sequence[int], reason: DeathReason) -> None:
         """Only a durable queue's messages become dead letters; any other's are dropped."""
         if ids and queue.durable:
             self._sql(
@@ -210,15 +210,15 @@ class Store:
                 f" SELECT ?, ?, ?, ?, attempts, body FROM messages WHERE {_LISTED} ORDER BY id",
                 *(DEAD, self._now, reason.name, queue.name, json.dumps(ids)),
             )
-            self._stirred.add(DEAD)
+            self._dirty.add(DEAD)
         if ids:
             self._remove(ids)
-            self._stirred.add(queue.id)
+            self._dirty.add(queue.id)
 
-    # Upkeep
+    # Maintenance
 
-    def _tend(self, queue: Queue) -> None:
-        """Expire, deliver, then trim. Burying stirs the queue, so it is tended until at rest."""
+    def _process(self, queue: Queue) -> None:
+        """Expire, deliver, then trim. Dead-lettering marks the queue dirty, so this runs again."""
         ttl, max_length = self.policy.message_ttl, self.policy.max_length
         if queue.id == DEAD:
             ttl, max_length = self.policy.dead_letter_ttl, self.policy.dead_letter_max_length
@@ -233,45 +233,45 @@ class Store:
         if self._expired(oldest, ttl):
             head = self._sql(f"SELECT id, queued_at {_WAITING} ORDER BY id LIMIT 256", queue.id)
             stale = [message for message, queued_at in head if self._expired(queued_at, ttl)]
-            self._bury(queue, stale, DeathReason.EXPIRED)
+            self._dead_letter(queue, stale, DeathReason.EXPIRED)
             return
-        self._deal(queue)
+        self._assign(queue)
         if max_length is not None and length > max_length:
             count_held = "SELECT count(*) FROM messages WHERE queue = ? AND holder > 0"
             [held] = self._column(count_held, queue.id)
             excess = max(length - held - max_length, 0)
             evicted = self._column(f"SELECT id {_WAITING} ORDER BY id LIMIT ?2", queue.id, excess)
-            self._bury(queue, evicted, DeathReason.MAXLEN)
+            self._dead_letter(queue, evicted, DeathReason.MAXLEN)
 
-    def _deal(self, queue: Queue) -> None:
-        """Hand waiting messages to this process's consumers in turn, as far as they have room."""
-        rooms = self._sql(
+    def _assign(self, queue: Queue) -> None:
+        """Assign waiting messages to this process's consumers round-robin, up to their prefetch."""
+        capacities = self._sql(
             "SELECT id,"
             " prefetch - (SELECT count(*) FROM messages WHERE queue = ?1 AND holder = c.id)"
             " FROM consumers c WHERE queue = ?1 AND process = ?2 ORDER BY id",
             *(queue.id, self.process),
         )
-        if not (rooms := [(consumer, room) for consumer, room in rooms if room]):
+        if not (capacities := [(consumer, free) for consumer, free in capacities if free]):
             return
-        first = queue.turn % len(rooms)
-        rooms = rooms[first:] + rooms[:first]
-        laps = max(room for _, room in rooms)
-        seats = (c for lap in range(laps) for c, room in rooms if lap < room)
+        first = queue.turn % len(capacities)
+        capacities = capacities[first:] + capacities[:first]
+        most_free = max(free for _, free in capacities)
+        round_robin = (c for slot in range(most_free) for c, free in capacities if slot < free)
         waiting = self._sql(
             f"SELECT id, attempts, queued_at, reason, origin, body {_WAITING} ORDER BY id LIMIT ?2",
-            *(queue.id, sum(room for _, room in rooms)),
+            *(queue.id, sum(free for _, free in capacities)),
         )
         queue.turn += len(waiting)
-        hands: dict[int, list[Message]] = {}
-        for row, consumer in zip(waiting, seats, strict=False):
-            hands.setdefault(consumer, []).append(Message._make(row))
-        for consumer, hand in hands.items():
-            ids = json.dumps([message.id for message in hand])
+        assigned: dict[int, list[Message]] = {}
+        for row, consumer in zip(waiting, round_robin, strict=False):
+            assigned.setdefault(consumer, []).append(Message._make(row))
+        for consumer, messages in assigned.items():
+            ids = json.dumps([message.id for message in messages])
             self._sql(f"UPDATE messages SET holder = ? WHERE {_LISTED}", consumer, ids)
-            self._report.dealt.setdefault(consumer, []).extend(hand)
+            self._report.assigned.setdefault(consumer, []).extend(messages)
 
     def _sweep(self) -> None:
-        """Look at everything that can expire, and learn when to look again."""
+        """Expire what is due, and schedule the next sweep."""
         self._due = math.inf
         self._renew_lease()
         leases = "SELECT id, lease_until FROM consumers WHERE lease_until IS NOT NULL"
@@ -283,16 +283,16 @@ class Store:
             # Nobody could attach while the broker was down, so that time does not count.
             if self._expired(max(since, self._opened_at), self._idle_window(durable)):
                 self.delete(name)
-        self._stirred.update(self._column("SELECT id FROM queues WHERE length > 0"))
+        self._dirty.update(self._column("SELECT id FROM queues WHERE length > 0"))
 
     def _renew_lease(self) -> None:
         if self.process != OWNER:
             self._sql(
                 "UPDATE consumers SET lease_until = ?1"
                 " WHERE process = ?2 AND ifnull(lease_until, 0) < ?1 - ?3",
-                *(self._now + GUEST_LEASE, self.process, GUEST_LEASE / 6),
+                *(self._now + LEASE, self.process, LEASE / 6),
             )
-            self._expired(self._now, GUEST_LEASE / 3)
+            self._expired(self._now, LEASE / 3)
 
     def _idle_window(self, durable: bool) -> float | None:
         return self.policy.idle_expiry if durable else self.policy.non_durable_grace

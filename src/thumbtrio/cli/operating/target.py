@@ -1,4 +1,4 @@
-"""The broker that a command is aimed at, of whichever kind."""
+"""Finds and opens the broker that a command works on."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ import trio
 from thumbtrio.brokers.amqp import DEFAULT_NAMESPACE, amqp_url, namespace_name
 from thumbtrio.brokers.notification import NotificationSettings
 from thumbtrio.brokers.policy import QueuePolicy
-from thumbtrio.brokers.sqlite import visit_sqlite_broker
+from thumbtrio.brokers.sqlite import join_sqlite_broker
 from thumbtrio.cli.process import run_until_signalled
 from thumbtrio.client.client import Client
 from thumbtrio.client.quirks import WIDE_WINDOW
@@ -45,17 +45,17 @@ def _address(text: str) -> Address:
     return _queue_file(text)
 
 
-def _queue_file(place: str) -> Path:
-    path = Path(os.path.expanduser(place))
-    # The state's place follows from --out alone, so any bucket can stand in for SOURCE.
-    outs = (f"{place.rstrip('/')}/.thumbs", place) if place else ()
+def _queue_file(location: str) -> Path:
+    path = Path(os.path.expanduser(location))
+    # The state folder follows from --out alone, so any bucket can stand in for SOURCE.
+    outs = (f"{location.rstrip('/')}/.thumbs", location) if location else ()
     states = [locate("s3://-", out).state for out in outs]
     for file in (*(state / QUEUE_FILE for state in (*states, path)), path):
-        if place and os.path.isfile(file):
+        if location and os.path.isfile(file):
             return file
-    shown = place.rpartition("@")[2]  # A mistyped URL may hold a password.
+    shown = location.rpartition("@")[2]  # A mistyped URL may hold a password.
     raise ValueError(
-        f"{shown!r} is not HOST:PORT, a URL, a broker's file, or a place that `watch` has worked on"
+        f"{shown!r} is not HOST:PORT, a URL, a broker's file, or a folder or bucket of a `watch`"
     )
 
 
@@ -115,7 +115,7 @@ def operate(
 async def _open_target(settings: TargetSettings) -> AsyncIterator[Target]:
     address, remote = settings.address, settings.remote
     if isinstance(address, Path):
-        async with visit_sqlite_broker(address, QueuePolicy(prefetch=WIDE_WINDOW)) as broker:
+        async with join_sqlite_broker(address, QueuePolicy(prefetch=WIDE_WINDOW)) as broker:
             yield Target(Client(broker), str(address))
     elif isinstance(address, _RabbitMQ):
         from thumbtrio.brokers.rabbitmq import open_rabbitmq  # Slow to import.

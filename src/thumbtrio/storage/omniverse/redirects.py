@@ -25,7 +25,7 @@ def transfer_client(tls: ssl.SSLContext) -> httpx.AsyncClient:
 
 
 async def download(http: httpx.AsyncClient, redirect: Any, keep: Callable[[bytes], None]) -> None:
-    with _concealing("download"):
+    with _hiding_the_url("download"):
         url, headers = redirect.redirect_target_url, _headers(redirect)
         async with http.stream("GET", url, headers=headers) as response:
             if response.status_code in _GONE:
@@ -40,7 +40,7 @@ async def upload(
 ) -> list[objects.Header]:
     """Returns the response headers that storage wants back, repeats and order intact."""
     method = "POST" if redirect.method is objects.UploadMethod.POST else "PUT"
-    with _concealing("upload"):
+    with _hiding_the_url("upload"):
         url, headers = redirect.redirect_target_url, _headers(redirect)
         response = await http.request(method, url, headers=headers, content=data)
     _check(response, "upload")
@@ -54,13 +54,13 @@ def _headers(redirect: Any) -> list[tuple[str, str]]:
 
 
 def _check(response: httpx.Response, transfer: str) -> None:
-    # Even a 403 may pass: signatures expire, and the next attempt gets a new one.
+    # Even a 403 is retryable: signatures expire, and the next attempt gets a new one.
     if not response.is_success:
         raise _failed(transfer, f"HTTP status {response.status_code}")
 
 
 @contextmanager
-def _concealing(transfer: str) -> Iterator[None]:
+def _hiding_the_url(transfer: str) -> Iterator[None]:
     try:
         yield
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:

@@ -81,7 +81,7 @@ class Transfers:
         return info.resource_identity.encoded_identity
 
     async def _write_body(self, address: str, data: bytes) -> objects.WriteResponse:
-        """Returns storage's last word: the result, or another way to send the bytes."""
+        """Returns storage's final reply: the result, or another way to send the bytes."""
         opening = _WriteRequest()
         opening.params.destination_resource_address = address
         opening.params.data_object_size = len(data)
@@ -94,7 +94,7 @@ class Transfers:
                     await stream.send(_WriteRequest(chunk=chunk))
                 stream.half_close()
 
-            # A thumbnail costs less to send in vain than a round trip does to wait for.
+            # Send a small body before storage accepts it: that usually saves a round trip.
             if sent := len(data) <= _CHUNK_BYTES:
                 await send_body()
             async for reply in stream:

@@ -46,7 +46,7 @@ _CODE_BY_NAME = {
 
 
 def refusal(subject: str, name: str, explanation: str) -> ServiceError:
-    """An error that we do not know, such as a full quota or a proxy's 404, may pass."""
+    """An error that we do not know, such as a full quota or a proxy's 404, is retryable."""
     code = _CODE_BY_NAME.get(name, Code.UNAVAILABLE)
     # Explanations of rejected credentials may quote them.
     if code is Code.UNAUTHENTICATED:
@@ -134,11 +134,11 @@ def find_route(bucket: str) -> Route:
         host.removesuffix(":443" if scheme == "https" else ":80"),
         headers.get("x-amz-bucket-region") or client.meta.region_name,
         get_environ_proxies(url).get(scheme),
-        scheme == "http" or _trusting(session.get_config_variable("ca_bundle")),
+        scheme == "http" or _tls_context(session.get_config_variable("ca_bundle")),
         session.get_credentials(),
     )
 
 
 @functools.cache
-def _trusting(ca_bundle: str | None) -> ssl.SSLContext:
+def _tls_context(ca_bundle: str | None) -> ssl.SSLContext:
     return ssl.create_default_context(cafile=get_cert_path(ca_bundle or True))

@@ -70,7 +70,7 @@ class _Bucket:
         try:
             self._access = await aws.in_thread(f"s3://{self._name}", self._look_up)
         except ServiceError as error:
-            # Kept for a moment, or each waiting call would sit through a timeout of its own.
+            # Cache the error briefly, or each waiting call would time out in turn.
             self._access, self.rejected, seconds = error, True, 1
         else:
             self.rejected, seconds = False, _CREDENTIALS_SECONDS

@@ -29,8 +29,8 @@ from thumbtrio.core.filters import FilterGroup, FilterType, ResourceFilter
 T_co = TypeVar("T_co", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
 
-PATIENCE = 60.0  # For what must happen.
-QUIET = 0.3  # For what must not.
+TIMEOUT = 60.0  # How long to wait for something that must happen.
+QUIET = 0.3  # How long to watch for something that must not.
 TYPE = "test.thing"
 EVERYTHING = [FilterGroup.below(TYPE)]
 
@@ -80,7 +80,7 @@ class _Receiver(Protocol[T_co]):
 
 
 async def _take(stream: _Receiver[T_co], count: int) -> list[T_co]:
-    with trio.fail_after(PATIENCE):
+    with trio.fail_after(TIMEOUT):
         return [await stream.receive() for _ in range(count)]
 
 
@@ -116,7 +116,7 @@ async def _assert_holds(broker: Broker, names: Sequence[object], queue_id: str =
         await _assert_quiet(stream)
 
 
-async def _kill(broker: Broker, *names: object) -> None:
+async def _make_dead_letters(broker: Broker, *names: object) -> None:
     """Make dead letters, under a delivery limit of 1."""
     await _fill(broker, *names)
     async with broker.consume("q") as stream:
@@ -276,10 +276,10 @@ class BrokerSuite:
         await _fill(broker, *range(10))
         received: list[Delivery] = []
         async with broker.consume("q") as stream:
-            with trio.fail_after(PATIENCE):
+            with trio.fail_after(TIMEOUT):
                 while len(received) < 10:
-                    for patience in (0, 0.0001, 0.01):
-                        with trio.move_on_after(patience) as waiting:
+                    for timeout in (0, 0.0001, 0.01):
+                        with trio.move_on_after(timeout) as waiting:
                             received.append(await stream.receive())
                         if not waiting.cancelled_caught:
                             await stream.settle([received[-1].tag])
@@ -362,14 +362,14 @@ class BrokerSuite:
                     await broker.wait_backlog(["q"], left)
                     pytest.fail(f"the backlog is more than {left}")
                 await stream.settle([delivery.tag])
-                with trio.fail_after(PATIENCE):
+                with trio.fail_after(TIMEOUT):
                     await broker.wait_backlog(["q"], left)
 
     # Dead letters
 
     @_given(delivery_limit=1)
     async def test_only_replay_and_discard_remove_a_dead_letter(self, broker: Broker) -> None:
-        await _kill(broker, *(action.name for action in Action), "untouched")
+        await _make_dead_letters(broker, *(action.name for action in Action), "untouched")
         async with broker.dead_letters() as letters:
             tags = {_names([letter])[0]: letter.tag for letter in await _take(letters, 4)}
             outcomes = [await letters.act(tags[action.name], action) for action in Action]
@@ -381,7 +381,7 @@ class BrokerSuite:
 
     @_given(delivery_limit=1)
     async def test_a_replay_waits_for_its_queue_and_has_a_new_budget(self, broker: Broker) -> None:
-        await _kill(broker, "orphan")
+        await _make_dead_letters(broker, "orphan")
         async with broker.dead_letters() as letters:
             [letter] = await _take(letters, 1)
             await broker.delete_queue("q")
@@ -399,7 +399,7 @@ class BrokerSuite:
 
     @_given(delivery_limit=1)
     async def test_looking_at_a_dead_letter_does_not_wear_it_out(self, broker: Broker) -> None:
-        await _kill(broker, "kept")
+        await _make_dead_letters(broker, "kept")
         for _ in range(25):
             async with broker.dead_letters() as letters:
                 [letter] = await _take(letters, 1)
@@ -407,7 +407,7 @@ class BrokerSuite:
 
     @_given(Feature.BROWSE_PAST_LEFT, delivery_limit=1)
     async def test_a_browse_can_leave_more_than_a_window(self, broker: Broker) -> None:
-        await _kill(broker, *range(10))
+        await _make_dead_letters(broker, *range(10))
         seen = []
         async with broker.dead_letters() as letters:
             for _ in range(10):
@@ -426,7 +426,7 @@ class BrokerSuite:
 
     @_given(Feature.PROMPT_EXPIRY, delivery_limit=1, dead_letter_ttl=0.3)
     async def test_dead_letters_expire(self, broker: Broker) -> None:
-        await _kill(broker, "forgotten")
+        await _make_dead_letters(broker, "forgotten")
         await trio.sleep(1.5)
         async with broker.dead_letters() as letters:
             await _assert_quiet(letters)

@@ -16,27 +16,27 @@ from thumbtrio.core.filters import FilterGroup
 
 Groups = Sequence[FilterGroup]
 
-_TIDYING_SECONDS = 2
+_CLEANUP_SECONDS = 2
 
 
-class Tap(Protocol):
+class LiveStream(Protocol):
     @property
     def token(self) -> str:
-        """Names the queue, which outlives the tap for a short while."""
+        """Names the queue, which outlives the stream for a short while."""
 
     async def receive(self) -> Sequence[Event]:
-        """The next events, if any. A tap only ever ends with a ServiceError."""
+        """The next events, if any. The stream only ever ends with a ServiceError."""
 
     async def update(self, current: Groups, new: Groups) -> None:
         """Returns once the new filters apply. Another task must be receiving."""
 
 
-OpenTap = Callable[[str | None, Groups], AbstractAsyncContextManager[Tap]]
+OpenLiveStream = Callable[[str | None, Groups], AbstractAsyncContextManager[LiveStream]]
 """Resumes the queue that a token names, or raises NOT_FOUND. With none, makes a new queue."""
 
 
 @attrs.frozen
-class _BrokerTap:
+class _BrokerLiveStream:
     token: str
     _broker: Broker
     _stream: DeliveryStream
@@ -51,17 +51,19 @@ class _BrokerTap:
 
 
 @asynccontextmanager
-async def open_broker_tap(broker: Broker, token: str | None, groups: Groups) -> AsyncIterator[Tap]:
+async def open_broker_live_stream(
+    broker: Broker, token: str | None, groups: Groups
+) -> AsyncIterator[LiveStream]:
     if token is None:
         token = f"{uuid.uuid4()}:tap"
         await broker.ensure_queue(token, groups, durable=False)
     try:
         async with broker.consume(token, prefetch=WIDE_WINDOW) as stream:
-            yield _BrokerTap(token, broker, stream)
+            yield _BrokerLiveStream(token, broker, stream)
     except ServiceError:
         raise
     except BaseException:
         # Nobody will resume it, and a file with no owner running would keep it.
-        with trio.move_on_after(_TIDYING_SECONDS, shield=True), suppress(ServiceError):
+        with trio.move_on_after(_CLEANUP_SECONDS, shield=True), suppress(ServiceError):
             await broker.delete_queue(token)
         raise

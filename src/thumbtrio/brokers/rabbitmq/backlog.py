@@ -1,10 +1,10 @@
 """Tells how much work queues hold, although AMQP counts only the messages that wait.
 
-It also counts consumers. So whoever wants to know calls the roll. A consumer that holds messages
-says how many; one that holds none steps off its queue, while the calls go on and nothing waits.
+To count unsettled messages too, `wait_backlog` polls the consumers. One that holds messages replies
+with their number. One that holds none pauses, for as long as polls continue and no message waits.
 
-Answers age as they travel, so they never prove a queue empty. That takes no waiting message and no
-consumer, and one reply from the broker shows both numbers at one instant.
+A reply may be stale, so replies never prove a queue empty. The proof is a passive declare that
+shows no waiting message and no consumer at one instant, which is why idle consumers pause.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -23,60 +23,60 @@ from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.runtime.tasks import ungrouped
 
-_CALL_INTERVAL = 0.05
-_CALLS_ENDED = 0.5
+_POLL_INTERVAL = 0.05
+_POLLS_ENDED = 0.5  # After this long without a poll, a paused consumer resumes.
 _BACKOFF = Backoff(0.5, 0.5, jitter=False)
 _REPLIES = "amq.rabbitmq.reply-to"
 
 
 @asynccontextmanager
-async def answering_roll_calls(
+async def answering_polls(
     connection: Connection, exchange: str, attachment: Attachment
 ) -> AsyncIterator[None]:
     channel = attachment.channel
-    ring, calls = trio.open_memory_channel[None](1)
+    notify, polls = trio.open_memory_channel[None](1)
 
-    def pass_on() -> None:
+    def notify_idle() -> None:
         with suppress(trio.WouldBlock, trio.ClosedResourceError):
-            ring.send_nowait(None)
+            notify.send_nowait(None)
 
-    async def hear(call: DeliveredMessage) -> None:
+    async def answer(poll: DeliveredMessage) -> None:
         if held := len(attachment.held):
-            caller = call.header.properties.reply_to or ""
-            signed = spec.Basic.Properties(message_id=call.consumer_tag)
-            await channel.basic_publish(b"%d" % held, routing_key=caller, properties=signed)
+            reply_to = poll.header.properties.reply_to or ""
+            properties = spec.Basic.Properties(message_id=poll.consumer_tag)
+            await channel.basic_publish(b"%d" % held, routing_key=reply_to, properties=properties)
         else:
-            connection.bridge.to_trio(pass_on)
+            connection.bridge.to_trio(notify_idle)
 
     async def listen() -> None:
         inbox = (await channel.queue_declare(exclusive=True, auto_delete=True)).queue or ""
-        await channel.basic_consume(inbox, hear, no_ack=True)
+        await channel.basic_consume(inbox, answer, no_ack=True)
         await channel.exchange_declare(exchange, durable=True)
         await channel.queue_bind(inbox, exchange, attachment.queue)
 
-    async def may_stay_off() -> bool:
+    async def may_stay_paused() -> bool:
         waiting, _ = await connection.call(_count, channel, attachment.queue)
         if not waiting and not attachment.held:
-            with trio.move_on_after(_CALLS_ENDED), suppress(trio.EndOfChannel):
-                await calls.receive()
+            with trio.move_on_after(_POLLS_ENDED), suppress(trio.EndOfChannel):
+                await polls.receive()
                 return True
         return False
 
-    async def step_off() -> None:
+    async def pause_while_idle() -> None:
         with suppress(ServiceError):  # The channel is lost, and the attachment says so.
-            async for _ in calls:
+            async for _ in polls:
                 if not attachment.held:
                     await attachment.pause()
-                    while await may_stay_off():
+                    while await may_stay_paused():
                         pass
                     await attachment.resume()
 
     await connection.call(listen)
     with ungrouped():
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(step_off)
+            nursery.start_soon(pause_while_idle)
             yield
-            ring.close()  # Cancelling a call would close the channel under its last settlements.
+            notify.close()  # Cancelling a request would close the channel and lose settlements.
 
 
 async def wait_backlog(
@@ -88,22 +88,22 @@ async def wait_backlog(
     async def poll() -> None:
         queues = [name for name in names if await connection.has_queue(name)]
         async with connection.channel() as channel:
-            caller = _Caller(channel, topology, queues)
-            async for _ in trio_util.periodic(_CALL_INTERVAL):
-                if await connection.call(caller.finds_at_most, at_most):
+            poller = _Poller(channel, topology, queues)
+            async for _ in trio_util.periodic(_POLL_INTERVAL):
+                if await connection.call(poller.finds_at_most, at_most):
                     return
 
     await retry(poll, _BACKOFF, on=lambda error: error.retryable or error.code is Code.NOT_FOUND)
 
 
 @attrs.define
-class _Caller:
+class _Poller:
     """Runs on asyncio."""
 
     _channel: Channel
     _topology: Topology
     _queues: Sequence[str]
-    _answers: dict[str | None, int] = attrs.field(factory=dict)  # To the last call, by consumer.
+    _answers: dict[str | None, int] = attrs.field(factory=dict)  # To the last poll, by consumer.
     _listening: bool = False
 
     async def finds_at_most(self, limit: int) -> bool:
@@ -116,25 +116,25 @@ class _Caller:
         )
         if waiting + held <= limit:
             return limit > 0 or await self._confirm_empty()
-        await self._call_roll()
+        await self._send_polls()
         return False
 
     async def _totals(self) -> tuple[int, int]:
         counts = [await _count(self._channel, queue) for queue in self._queues]
         return sum(waiting for waiting, _ in counts), sum(consumers for _, consumers in counts)
 
-    async def _call_roll(self) -> None:
-        channel, exchange = self._channel, self._topology.roll_call
+    async def _send_polls(self) -> None:
+        channel, exchange = self._channel, self._topology.backlog_polls
         if not self._listening:
             await channel.exchange_declare(exchange, durable=True)
-            await channel.basic_consume(_REPLIES, self._note, no_ack=True)
+            await channel.basic_consume(_REPLIES, self._record_answer, no_ack=True)
             self._listening = True
         self._answers.clear()
         for queue in self._queues:
-            call = spec.Basic.Properties(reply_to=_REPLIES)
-            await channel.basic_publish(b"", exchange=exchange, routing_key=queue, properties=call)
+            poll = spec.Basic.Properties(reply_to=_REPLIES)
+            await channel.basic_publish(b"", exchange=exchange, routing_key=queue, properties=poll)
 
-    async def _note(self, answer: DeliveredMessage) -> None:
+    async def _record_answer(self, answer: DeliveredMessage) -> None:
         self._answers[answer.header.properties.message_id] = int(answer.body)
 
     async def _confirm_empty(self) -> bool:

@@ -17,19 +17,19 @@ _Request = api.consumer.ConsumeNonDurableEventsRequest
 _CONSUME = salvaging(api.CONSUME_NON_DURABLE, 1)
 
 
-class _Tap:
+class _LiveStream:
     def __init__(
         self,
         channel: Channel,
         stream: ClientStream[Any, Any],
-        greeting: Any,
+        first_reply: Any,
         groups: Sequence[FilterGroup],
     ) -> None:
-        self.token: str = greeting.reconnect_token
+        self.token: str = first_reply.reconnect_token
         self._channel, self._stream = channel, stream
-        self._answers_updates: bool = greeting.supports_filter_update_acks
+        self._answers_updates: bool = first_reply.supports_filter_update_acks
         self._answered = trio.Event()
-        self._early = readable_events(greeting.events)
+        self._early = readable_events(first_reply.events)
         self._types = {type_key(group.event_type) for group in groups}
 
     async def receive(self) -> Sequence[Event]:
@@ -53,12 +53,12 @@ class _Tap:
 
 
 @asynccontextmanager
-async def open_tap(
+async def open_live_stream(
     channel: Channel, token: str | None, groups: Sequence[FilterGroup]
-) -> AsyncIterator[_Tap]:
+) -> AsyncIterator[_LiveStream]:
     """Resume the queue that `token` names, which has these filters. With none, make one."""
     request = _Request(api.write_filter_groups([] if token else groups), token)
     async with channel.stream(_CONSUME, request) as stream:
         with channel.deadline():
-            greeting = await next_response(stream)
-        yield _Tap(channel, stream, greeting, groups)
+            first_reply = await next_response(stream)
+        yield _LiveStream(channel, stream, first_reply, groups)

@@ -9,7 +9,7 @@ from thumbtrio.cli.omniverse.environment import load_env_file
 from thumbtrio.cli.process import reporting_errors
 
 
-class Front(click.Command):
+class DelegatingCommand(click.Command):
     """Reads `.env`, then hands all arguments to the command that `choose` picks and imports."""
 
     def __init__(self, name: str, choose: Callable[[Sequence[str]], click.Command]) -> None:
