@@ -74,9 +74,10 @@ class _Folder(Storage, Generic[Tree]):
             unreadable: dict[str, str] = {}
             while len(objects) < _PAGE and (entries := next(walk, None)):
                 folder = root + escape_path(entries.folder)
+                names = escape_path("/".join(entries.files)).split("/")  # One call is far quicker.
                 objects += [
-                    Resource(folder + escape_path(name), identity, 0, 0, origin)
-                    for name, (identity, origin) in entries.files.items()
+                    Resource(folder + name, identity, 0, 0, origin)
+                    for name, (identity, origin) in zip(names, entries.files.values(), strict=False)
                 ]
                 for path, error in entries.errors.items():
                     unreadable[root + escape_path(path)] = f"cannot be read: {error.strerror}"
