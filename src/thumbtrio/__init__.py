@@ -43,6 +43,12 @@ if TYPE_CHECKING:
     from thumbtrio.core.specification import Format as Format
     from thumbtrio.core.specification import Specification as Specification
     from thumbtrio.core.specification import Transform as Transform
+    from thumbtrio.mirror.library import status as status
+    from thumbtrio.mirror.library import sync as sync
+    from thumbtrio.mirror.library import watch as watch
+    from thumbtrio.mirror.results import FailedSource as FailedSource
+    from thumbtrio.mirror.results import Status as Status
+    from thumbtrio.mirror.results import SyncResult as SyncResult
     from thumbtrio.rendering.imaging import render as render
     from thumbtrio.rendering.protocol import Limits as Limits
     from thumbtrio.rendering.protocol import RenderError as RenderError
@@ -61,6 +67,8 @@ _EXPORTS = {
     "core.errors": ("Code", "ServiceError", "UsageError"),
     "core.events": ("Delivery", "Event"),
     "core.filters": ("FilterGroup", "FilterType", "ResourceFilter"),
+    "mirror.library": ("status", "sync", "watch"),
+    "mirror.results": ("FailedSource", "Status", "SyncResult"),
     "rendering.imaging": ("render",),
     "rendering.protocol": ("Limits", "RenderError", "Thumbnail"),
     "core.specification": ("Crop", "Format", "Specification", "Transform"),

@@ -10,8 +10,8 @@ import pytest
 from tests.disks.folders import OUT, SOURCE, WEBP, copy, listed, nest, put, refused
 from tests.disks.mounts import KINDS
 from thumbtrio.core.errors import Code
-from thumbtrio.storage import PLAIN
-from thumbtrio.storage.folder import MARKER, Presence, open_output_folder
+from thumbtrio.storage import PLAIN, Presence
+from thumbtrio.storage.folder import MARKER, open_output_folder
 from thumbtrio.testing import StorageConformance
 
 SCRATCH = ".thumbtrio-tmp"

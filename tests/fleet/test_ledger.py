@@ -1,11 +1,11 @@
 import pytest
 import trio
+from thumbtrio.records.values import Association, Failure
 
 from thumbtrio.core.addresses import Resource, escape_path
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.specification import Specification
 from thumbtrio.records.bucket import BucketLedger
-from thumbtrio.records.values import Association, Failure
 from thumbtrio.storage.folder import open_output_folder
 from thumbtrio.testing.conformance.associations import LedgerConformance
 from thumbtrio.testing.faults import Faults

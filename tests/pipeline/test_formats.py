@@ -8,7 +8,7 @@ from tests.pipeline.conftest import CAT, LAYOUT, SMALL
 from thumbtrio import FilterGroup, Specification
 from thumbtrio.core.addresses import Resource
 from thumbtrio.pipeline.queues import Queues
-from thumbtrio.records.values import Association, TargetType
+from thumbtrio.records.association import Association, TargetType
 
 SPECIFICATION = {
     "width": 256,

@@ -6,7 +6,7 @@ from tests.pipeline.conftest import CAT, LARGE, LAYOUT, ROOT, SMALL
 from thumbtrio import Code, Event, Outcome, ServiceError, Specification
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.events import storage_created, storage_deleted
-from thumbtrio.records.values import Association
+from thumbtrio.records.association import Association
 
 
 def destinations(events):

@@ -14,9 +14,9 @@ from tests.rpc.conftest import raises
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.errors import Code
 from thumbtrio.core.specification import Specification
+from thumbtrio.records.association import Association, TargetType
 from thumbtrio.records.metadata import BACK_REFERENCE, MetadataAssociations
 from thumbtrio.records.remote import RemoteAssociations
-from thumbtrio.records.values import Association, TargetType
 from thumbtrio.rpc.endpoints import endpoint
 from thumbtrio.storage.omniverse import StorageSettings, open_omniverse_storage
 from thumbtrio.testing.conformance.associations import AssociationsConformance

@@ -25,9 +25,9 @@ from thumbtrio.pipeline.scan import ScanCounts, Scanner
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.pipeline.template import PathTemplate
 from thumbtrio.pipeline.worker import Worker, verdict_of
+from thumbtrio.records.association import Association
 from thumbtrio.records.bucket import BucketLedger
 from thumbtrio.records.sqlite import open_sqlite_ledger
-from thumbtrio.records.values import Association
 from thumbtrio.testing.rendering import FakeRenderer
 from thumbtrio.testing.storage import MemoryStorage
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 import trio
+from thumbtrio.records.values import Association, Failure
 
 from thumbtrio import Event, FilterGroup, Specification
 from thumbtrio.brokers.policy import QueuePolicy
@@ -17,7 +18,6 @@ from thumbtrio.core.addresses import Resource
 from thumbtrio.mirror.marker import Marker
 from thumbtrio.records.bucket import BucketLedger
 from thumbtrio.records.sqlite import open_sqlite_ledger
-from thumbtrio.records.values import Association, Failure
 from thumbtrio.storage.folder import open_output_folder
 
 ROOT, OUT = "folder://source/", "folder://out/"

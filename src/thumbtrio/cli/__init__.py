@@ -12,6 +12,7 @@ _COMMANDS = {
     "sync": ("sync", "Make the thumbnails match SOURCE, then exit."),
     "watch": ("sync", "Make the thumbnails match SOURCE, and keep them so."),
     "status": ("sync", "Count the thumbnails of SOURCE, and list failed files."),
+    "ls": ("sync", "List the state of each file in SOURCE, and describe its thumbnails."),
     "serve": ("serve", "Run the Omniverse orchestrator and the Thumbnail API."),
     "worker": ("worker", "Render thumbnails for an Omniverse or RabbitMQ fleet."),
     "backfill": ("backfill", "Queue thumbnails for files already in Omniverse storage."),

@@ -1,43 +1,33 @@
-"""`sync`, `watch` and `status`."""
+"""`sync`, `watch`, `status` and `ls`."""
 
 import functools
+import gc
+import json
 import logging
+import signal
 import sys
+import time
 from collections.abc import Sequence
+from contextlib import aclosing
 
 import click
 import trio
 
 from thumbtrio.cli.options import with_settings
 from thumbtrio.cli.process import run_until_signalled
-from thumbtrio.consumer import ConsumeSettings
-from thumbtrio.core.errors import Code, ServiceError, UsageError
-from thumbtrio.core.events import Event
-from thumbtrio.mirror.audit import sync_and_audit
-from thumbtrio.mirror.places import Places, locate
-from thumbtrio.mirror.settings import MirrorSettings, WatchSettings
-from thumbtrio.mirror.site import (
-    SYNC_ATTEMPTS,
-    WATCH_ATTEMPTS,
-    Site,
-    open_site,
-    prefetch_for,
-    reconciler_for,
-)
-from thumbtrio.mirror.stored import open_to_read, open_to_write
-from thumbtrio.mirror.summary import (
-    RunCounts,
-    Summary,
-    recorded_failures,
-    show_progress,
-    start_logging,
-    summarise_run,
-)
-from thumbtrio.pipeline.scan import ScanCounts
-from thumbtrio.runtime.tasks import open_service_nursery, until
-from thumbtrio.telemetry import open_monitor
-
-log = logging.getLogger(__name__)
+from thumbtrio.cli.summary import print_status, print_sync
+from thumbtrio.cli.terminal import acknowledge_interruption, show_progress, start_logging
+from thumbtrio.core.logs import printable
+from thumbtrio.mirror.changes import Notice
+from thumbtrio.mirror.description import Description
+from thumbtrio.mirror.listing import list_sources
+from thumbtrio.mirror.mirror import open_located, open_to_read
+from thumbtrio.mirror.results import Status, SyncResult
+from thumbtrio.mirror.settings import ListSettings, MirrorSettings, WatchSettings
+from thumbtrio.mirror.status import run_status
+from thumbtrio.mirror.sync import run_sync
+from thumbtrio.mirror.watch import run_watch
+from thumbtrio.runtime.tasks import open_service_nursery
 
 
 @click.command()
@@ -46,115 +36,104 @@ log = logging.getLogger(__name__)
 def sync(settings: MirrorSettings, source: str) -> None:
     """Make the thumbnails match SOURCE, then exit.
 
+    The flags from --size to --cache-control are remembered, and keep their last value.
     Exits 0 if all is in order, 1 if a source lacks a thumbnail, and 2 on bad usage.
     """
-    places = locate(source, settings.out, settings.state)
+    _sync(settings, source)
+
+
+def _sync(settings: MirrorSettings, source: str) -> None:
+    async def main(shutdown: trio.Event) -> SyncResult:
+        progress = show_progress if sys.stderr.isatty() and not settings.quiet else None
+        async with open_service_nursery() as services, open_located(source, settings) as storages:
+            services.start_soon(acknowledge_interruption, shutdown)
+            return await run_sync(storages, settings, shutdown, show_progress=progress)
+
     # The summary names each failure once, so the log stays quiet.
-    start_logging(places.source, logging.DEBUG if settings.work.verbose else logging.CRITICAL)
-    sys.exit(run_until_signalled(functools.partial(_sync, places, settings)))
-
-
-async def _sync(places: Places, settings: MirrorSettings, shutdown: trio.Event) -> int:
-    # Every failure is held for its second, so that none spends an attempt on coming back early.
-    held = prefetch_for(places, settings.work) + 1
-    consume = ConsumeSettings(
-        nack_delay=1, max_held_nacks=held, early_redelivery_limit=held, base_backoff=1
+    start_logging(source, logging.DEBUG if settings.work.verbose else logging.CRITICAL)
+    began, result = time.monotonic(), run_until_signalled(main)
+    ending = (
+        " (a dry run: nothing was changed)"
+        if settings.dry_run
+        else f" in {time.monotonic() - began:.1f} s"
     )
-    census, tally, began, finished = ScanCounts(), RunCounts(), trio.current_time(), False
-    async with (
-        open_to_write(places, settings) as stored,
-        open_site(stored, settings, consume, attempts=SYNC_ATTEMPTS, observer=tally) as site,
-    ):
-        async with open_service_nursery() as services, until(shutdown):
-            services.start_soon(_give_up_on_broker, site)
-            if sys.stderr.isatty():
-                services.start_soon(show_progress, site.scanner, places.source.root, census, tally)
-            await sync_and_audit(site, census, tally, fleet=bool(settings.work.broker))
-            finished = True
-        summary = await summarise_run(places.source, site.scanner, census, tally, finished)
-    seconds = trio.current_time() - began
-    summary.print(as_json=settings.json, note=f" in {seconds:.1f} s")
-    if not finished:
+    print_sync(result, ending, as_json=settings.json, quiet=settings.quiet)
+    if not result.finished:
         click.echo("Interrupted: run again to finish.", err=True)
-    return 0 if finished and not summary.failures else 1
-
-
-async def _give_up_on_broker(site: Site) -> None:
-    """A consumer reconnects for ever, but `sync` must end, on a full disk for instance."""
-    while True:
-        await trio.sleep(1)
-        for consumer in site.consumers:
-            totals = consumer.statistics().totals
-            if totals.failed_connections >= site.feeder.attempts:
-                raise ServiceError(
-                    Code.UNAVAILABLE, f"the queue is unusable: {totals.last_problem}"
-                )
+    sys.exit(0 if result.finished and not result.failures else 1)
 
 
 @click.command()
 @click.argument("source")
 @with_settings(WatchSettings)
 def watch(settings: WatchSettings, source: str) -> None:
-    """Make the thumbnails match SOURCE, and keep them so until SIGTERM or SIGINT."""
-    places = locate(source, settings.mirror.out, settings.mirror.state)
-    if settings.notifications and places.source.folder:
-        raise UsageError("--notifications is for a bucket: a folder is watched without it")
-    start_logging(places.source, logging.DEBUG if settings.mirror.work.verbose else logging.INFO)
-    run_until_signalled(functools.partial(_watch, places, settings))
+    """Make the thumbnails match SOURCE, and keep them so until SIGTERM or SIGINT.
 
+    The flags from --size to --cache-control are remembered, and keep their last value.
+    """
+    flags, printing = settings.mirror, trio.StrictFIFOLock()
+    if flags.dry_run:
+        _sync(flags, source)
 
-async def _watch(places: Places, settings: WatchSettings, shutdown: trio.Event) -> None:
-    from thumbtrio.mirror.follow import follow  # `sync` need not load the watcher.
+    async def main(shutdown: trio.Event) -> None:
+        async def print_event(notice: Notice) -> None:
+            async with printing:
+                try:
+                    await trio.to_thread.run_sync(click.echo, notice.body)
+                except BrokenPipeError:
+                    shutdown.set()
 
-    mirror, consume = settings.mirror, settings.consume
-    async with open_monitor(settings.health, shutdown) as monitor:
-        while not shutdown.is_set():
-            async with (
-                open_to_write(places, mirror) as stored,
-                open_site(
-                    stored, mirror, consume, attempts=WATCH_ATTEMPTS, observer=monitor.observer
-                ) as site,
-                until(shutdown),
-            ):
-                monitor.consumers = site.consumers
-                log.info(
-                    "[WATCH] Watching %s; thumbnails go to %s", places.source.name, places.out.name
-                )
-                await follow(site, settings.rescan, settings.notifications)
-                log.warning("[WATCH] The thumbnails' records were deleted; starting afresh")
+        storages = functools.partial(open_located, source, flags)
+        await run_watch(storages, settings, shutdown, listener=print_event if flags.json else None)
+
+    quiet = logging.WARNING if flags.quiet else logging.INFO
+    start_logging(source, logging.DEBUG if flags.work.verbose else quiet)
+    run_until_signalled(main)
 
 
 @click.command()
 @click.argument("source")
 @with_settings(MirrorSettings)
 def status(settings: MirrorSettings, source: str) -> None:
-    """Compare SOURCE with its thumbnails, by the settings of the last run. Changes nothing.
+    """Compare SOURCE with its thumbnails, by the settings given or remembered. Changes nothing.
 
     Exits 0 if all is in order, and 1 if a source has failed or is yet to be done.
     """
-    summary = trio.run(_status, locate(source, settings.out, settings.state), settings)
-    summary.print(as_json=settings.json)
-    sys.exit(1 if summary.failures or summary.counts["pending"] else 0)
+
+    async def main() -> Status:
+        async with open_located(source, settings) as storages:
+            return await run_status(storages, settings)
+
+    result = trio.run(main)
+    print_status(result, as_json=settings.json, quiet=settings.quiet)
+    sys.exit(1 if result.failures or result.pending else 0)
 
 
-async def _status(places: Places, settings: MirrorSettings) -> Summary:
-    async def ignore(_: Sequence[Event]) -> None:
-        pass
+@click.command()
+@click.argument("source")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@with_settings(ListSettings)
+def ls(settings: ListSettings, source: str, paths: Sequence[str]) -> None:
+    """List the state of each file in SOURCE, and why it failed or was skipped. Changes nothing.
 
-    census = ScanCounts()
-    async with (
-        open_to_read(places, settings) as stored,
-        stored.open_ledger() as ledger,
-    ):
-        scanner = reconciler_for(stored, ledger)
-        await scanner.scan(places.source.root, ignore, census)
-        failures = (
-            await recorded_failures(scanner, places.source.root) if census.failure_records else {}
-        )
-    counts = {
-        "current": census.current,
-        "pending": census.pending,
-        "outdated": census.outdated,
-        "skipped": census.skipped,
-    }
-    return Summary(places.source, counts, failures | census.unreadable)
+    A PATH is a file or a folder in SOURCE. With --json, each line also describes the thumbnails.
+    """
+    line = json.dumps if settings.mirror.json else _line
+
+    async def main() -> None:
+        async with (
+            open_located(source, settings.mirror) as storages,
+            open_to_read(storages, settings.mirror) as mirror,
+            aclosing(list_sources(mirror, paths, settings.only)) as pages,
+        ):
+            async for page in pages:
+                sys.stdout.write("".join(f"{line(description)}\n" for description in page))
+
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly under `head`.
+    gc.freeze()
+    trio.run(main)
+
+
+def _line(description: Description) -> str:
+    reason = f": {description['reason']}" if description["reason"] else ""
+    return printable(f"{description['state']:8}{description['source']}{reason}")

@@ -78,6 +78,9 @@ class Access:
     folders: tuple[FolderAccess, ...] = ()
 
 
+OWNER_ONLY = Access(Audience((Permission(0, 0, owner=True, group=False, others=False),)))
+
+
 @attrs.frozen
 class Origin:
     """A listing need give only `key`, which changes whenever the other two do.

@@ -1,11 +1,10 @@
-"""The wiring of `sync`, `watch` and `status`: thumbnails that mirror a folder or a bucket.
+"""Thumbnails that mirror a folder or a bucket. Nothing here prints, exits or handles signals.
 
-settings    the flags
-places      SOURCE, --out and --state, checked
-stored      the same, opened and claimed
-site        the broker, the ledger, the render pool and both consumers
-follow      what `watch` adds: changes and rescans
-notified    the changes in a bucket
-audit       what `sync` adds: a check that the work was done
-summary     progress, counts and failures
+library         `thumbtrio.sync`, `status` and `watch`
+sync, watch, status, listing, fleet     the jobs, as the commands and the library run them
+wiring          the broker, the render pool and both consumers, around a Mirror
+changes, description, webhook           what applications are told
+mirror          SOURCE and --out, opened, with their marker and ledger
+settings, profile, marker               the flags; those that are remembered; where
+locations, schemes, state               SOURCE, --out and --state, and their kinds
 """

@@ -1,120 +1,161 @@
 """What `watch` adds to `sync`: it follows changes, and rescans from time to time."""
 
 import logging
-import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 
+import attrs
 import trio
 import trio_util
 
 from thumbtrio.core.errors import ServiceError
-from thumbtrio.core.events import Event, storage_created, storage_deleted
-from thumbtrio.mirror.places import Places
-from thumbtrio.mirror.site import Site
-from thumbtrio.mirror.stored import Stored
-from thumbtrio.pipeline.scan import ScanCounts
-from thumbtrio.runtime.tasks import open_service_nursery
-from thumbtrio.storage.folder.absence import AbsenceCheck
-from thumbtrio.storage.folder.watcher import Changes, watch_folder
+from thumbtrio.core.events import STORAGE_CREATED, Event, storage_created, storage_deleted
+from thumbtrio.mirror.schemes import Changes
+from thumbtrio.mirror.settings import WatchSettings
+from thumbtrio.mirror.status import prune_orphans
+from thumbtrio.mirror.wiring import Pipeline
+from thumbtrio.pipeline.reconcile import Plan, ScanCounts, reconcile
+from thumbtrio.runtime.tasks import gather, open_service_nursery
+from thumbtrio.storage import Presence
 
 log = logging.getLogger(__name__)
 
 _MAX_FOLDER_SCANS = 64
 _REST_PER_SCAN = 10  # So that early rescans take at most a tenth of the time.
+_REUSE_WAIT = 30  # How long a busy queue can keep the thumbnails of a deleted source.
 
 
-async def follow(site: Site, rescan: float, notifications: str | None) -> None:
-    """Returns only when the state has been deleted, so that the caller can start afresh."""
-    stored = site.stored
-    async with open_service_nursery() as services:
-        if notifications:
-            from thumbtrio.mirror.notified import relay_notifications
+class Follower:
+    def __init__(self, pipeline: Pipeline, settings: WatchSettings) -> None:
+        self._pipeline = pipeline
+        self._mirror = pipeline.mirror
+        self._feeder = pipeline.feeder
+        self._settings = settings
+        self._rescan_soon = False
+        self._ignores_case = False
+        self._gone: dict[str, None] = {}  # Files and folders, waiting for `_handle_removals`.
+        self._has_gone = trio_util.AsyncBool(False)
 
-            services.start_soon(relay_notifications, site, notifications)
-        while not await _state_was_deleted(stored):
-            # A new watch for each round: the old one is dead if the disk was remounted. The scan
-            # begins after the watch does, so no change can fall between the two.
-            began = trio.current_time()
-            async with _following_folder(site) as folders_changed:
-                if census := await _scan(site, stored.places.source.root):
-                    level = logging.INFO if census.pending or census.outdated else logging.DEBUG
-                    log.log(level, "[SCAN] %d files, %d to do", census.files, census.pending)
-                least_rest = max(1, _REST_PER_SCAN * (trio.current_time() - began))
-                with trio.move_on_after(rescan):
-                    async for rested, _ in trio_util.periodic(stored.glance):
-                        # Folders that move in quick succession can slip out of the watch.
-                        in_doubt = folders_changed.is_set() and rested > least_rest
-                        if in_doubt or await _state_was_deleted(stored):
-                            break
+    async def run(self, first_plan: Plan) -> Presence:
+        """Returns only when the thumbnails' records are no longer there."""
+        self._ignores_case = await self._mirror.storages.outputs.ignores_case()
+        async with open_service_nursery() as services:
+            if url := self._settings.notifications:
+                from thumbtrio.mirror.notifications import relay_notifications
 
+                services.start_soon(relay_notifications, self._pipeline, url)
+            services.start_soon(self._handle_removals)
+            plan = first_plan
+            while (presence := await self._mirror.presence()) is Presence.PRESENT:
+                # A new watch for each round: the old one is dead if the disk was remounted. The
+                # scan begins after the watch does, so no change can fall between the two.
+                began, self._rescan_soon = trio.current_time(), False
+                async with self._watching():
+                    await self._scan_everything(plan)
+                    await self._rest(max(1, _REST_PER_SCAN * (trio.current_time() - began)))
+                plan = Plan()
+        return presence
 
-@asynccontextmanager
-async def _following_folder(site: Site) -> AsyncIterator[trio.Event]:
-    """The event is set once a folder has come, gone or moved."""
-    source, folders_changed = site.stored.places.source, trio.Event()
-    if not source.folder:
-        yield folders_changed
-        return
-    async with (
-        watch_folder(source.folder, source.root, site.matters) as changes,
-        trio.open_nursery() as nursery,
-    ):
-        nursery.start_soon(_relay, site, changes, folders_changed)
-        yield folders_changed
-        nursery.cancel_scope.cancel()
+    async def _rest(self, at_least: float) -> None:
+        with trio.move_on_after(self._settings.rescan):
+            async for rested, _ in trio_util.periodic(self._mirror.out.scheme.poll_interval):
+                if self._rescan_soon and rested > at_least:
+                    return
+                if await self._mirror.presence() is not Presence.PRESENT:
+                    return
 
+    async def _scan_everything(self, plan: Plan) -> None:
+        if not (counts := await self._scan(self._mirror.source.root, plan)):
+            return
+        level = logging.INFO if counts.asked or counts.leftovers else logging.DEBUG
+        log.log(level, "[SCAN] %d files, %d to do", counts.files, counts.asked)
+        if plan.prune:
+            await self._feeder.wait_worked_off()
+            try:
+                log.info(
+                    "[SCAN] Removed %d thumbnails with no record", await prune_orphans(self._mirror)
+                )
+            except ServiceError as error:
+                log.error("[SCAN] %s", error)
 
-async def _relay(site: Site, changes: Changes, folders_changed: trio.Event) -> None:
-    root = site.stored.places.source.root
-    while True:
-        addresses = await changes.receive()
-        folders = sorted(address for address in addresses if address.endswith("/"))
-        if folders:
-            folders_changed.set()
+    async def _scan(self, folder: str, plan: Plan) -> ScanCounts | None:
+        counts, plan = ScanCounts(), attrs.evolve(plan, reuse_wait=_REUSE_WAIT)
         try:
-            await site.feeder.feed(
-                [await _event(site, a) for a in addresses if not a.endswith("/")]
-            )
+            await reconcile(self._mirror.scanner, self._feeder, folder, plan, counts)
+        except ServiceError as error:
+            log.error("[SCAN] %s", error)
+            return None
+        for address, reason in counts.problems.items():
+            log.warning("[SCAN] %s: %s", address, reason)
+        self._rescan_soon |= self._ignores_case and counts.leftovers > 0
+        return counts
+
+    @asynccontextmanager
+    async def _watching(self) -> AsyncIterator[None]:
+        source = self._mirror.source
+        if not (watching := source.scheme.watch(source, self._mirror.matters)):
+            yield
+            return
+        async with watching as changes, open_service_nursery() as services:
+            services.start_soon(self._relay, changes)
+            yield
+
+    async def _relay(self, changes: Changes) -> None:
+        """What is new goes first, so that a renamed source finds its thumbnails to reuse."""
+        while True:
+            addresses = await changes.receive()
+            files = [address for address in addresses if not address.endswith("/")]
+            events = await gather(self._event, files, limit=64)
+            await self._feed([event for event in events if event.event_type == STORAGE_CREATED])
+            gone = [event.resource_id for event in events if event.event_type != STORAGE_CREATED]
+            folders = [address for address in addresses if address.endswith("/")]
+            self._gone |= dict.fromkeys(gone + folders)
+            self._has_gone.value = bool(self._gone)
+            # Folders that move in quick succession can slip out of the watch.
+            self._rescan_soon |= bool(folders)
+
+    async def _handle_removals(self) -> None:
+        """And changed folders. Both can wait a while, and so must not hold up the relay."""
+        while True:
+            await self._has_gone.wait_value(True)
+            addresses, self._gone, self._has_gone.value = self._gone, {}, False
+            folders = _outermost([address for address in addresses if address.endswith("/")])
+            if len(folders) > _MAX_FOLDER_SCANS:
+                folders = [self._mirror.source.root]
+            for folder in sorted(folders, key=(await self._are_empty(folders)).__contains__):
+                await self._scan(folder, Plan())
+            if files := [address for address in addresses if not address.endswith("/")]:
+                await self._feeder.wait_worked_off(_REUSE_WAIT)
+                await self._feed([storage_deleted(address) for address in files])
+                # Removing the thumbnail of `a.jpg` can take that of `A.jpg`, its new name.
+                self._rescan_soon |= self._ignores_case
+
+    async def _are_empty(self, folders: Sequence[str]) -> set[str]:
+        empty = set(folders)
+        for folder in folders if len(folders) > 1 else ():
+            with suppress(ServiceError):
+                async with aclosing(self._mirror.scanner.list_sources(folder)) as pages:
+                    if await anext(pages, None):
+                        empty.remove(folder)
+        return empty
+
+    async def _event(self, address: str) -> Event:
+        try:
+            source = await self._mirror.storages.sources.stat(address)
+        except ServiceError:
+            source = None  # The orchestrator looks again, and knows what to do about a failure.
+        return storage_created(address, source.identity) if source else storage_deleted(address)
+
+    async def _feed(self, events: Sequence[Event]) -> None:
+        try:
+            await self._feeder.feed(events)
         except ServiceError as error:
             log.error("[WATCH] Left for the next scan: %s", error)
-        scanned: tuple[str, ...] = ()
-        for folder in folders if len(folders) <= _MAX_FOLDER_SCANS else [root]:
-            if not folder.startswith(scanned):
-                scanned += (folder,)
-                await _scan(site, folder)
 
 
-async def _event(site: Site, address: str) -> Event:
-    try:
-        source = await site.stored.sources.stat(address)
-    except ServiceError:
-        source = None  # The orchestrator looks again, and knows what to do about a failure.
-    return storage_created(address, source.identity) if source else storage_deleted(address)
-
-
-async def _scan(site: Site, folder: str) -> ScanCounts | None:
-    census = ScanCounts()
-    try:
-        await site.scanner.scan(folder, site.feeder.feed, census)
-    except ServiceError as error:
-        log.error("[SCAN] %s", error)
-        return None
-    for address, reason in census.unreadable.items():
-        log.warning("[SCAN] %s %s; its thumbnails are kept", address, reason)
-    return census
-
-
-async def _state_was_deleted(stored: Stored) -> bool:
-    """As opposed to having gone with the disk, which may come back."""
-    return not await stored.is_intact() and await trio.to_thread.run_sync(_mounted, stored.places)
-
-
-def _mounted(places: Places) -> bool:
-    source, out = places.source.folder, places.out.folder
-    try:
-        return (not source or not AbsenceCheck(f"{source}/").doubt("", "")) and (
-            not out or os.path.isdir(out.parent)
-        )
-    except OSError:
-        return False
+def _outermost(folders: Sequence[str]) -> list[str]:
+    outermost: list[str] = []
+    for folder in sorted(folders):
+        if not outermost or not folder.startswith(outermost[-1]):
+            outermost.append(folder)
+    return outermost

@@ -1,26 +1,35 @@
-"""The flags of `sync`, `watch` and `status`."""
+"""The flags of `sync`, `watch`, `status`, `ls` and a fleet's `worker`."""
 
-import os
+from pathlib import Path
 
 import attrs
 
 from thumbtrio.brokers.amqp import amqp_url
 from thumbtrio.consumer import ConsumeSettings
 from thumbtrio.core.errors import UsageError
-from thumbtrio.core.settings import boolean, duration, integer, setting, sizes
-from thumbtrio.core.specification import Crop, Format, Specification, Transform
+from thumbtrio.core.settings import boolean, declared, duration, integer, setting
+from thumbtrio.core.specification import Crop, Format, Transform
+from thumbtrio.mirror.profile import DEFAULT_SIZES, Profile, not_blank, read_config
 from thumbtrio.rendering.protocol import Limits
+from thumbtrio.runtime.cores import usable_cores
 from thumbtrio.telemetry import HealthSettings
+
+STATES = "current", "pending", "failed", "skipped"
 
 
 def _names(choices: type[Format | Transform | Crop]) -> str:
     return ", ".join(choice.value for choice in choices)
 
 
-def not_blank(text: str) -> str:
-    if not text:
-        raise ValueError("must not be blank")
-    return text
+def _remembered(key: str, meaning: str) -> tuple[str, ...]:
+    """It has no default here, since a flag that is not given keeps its last value."""
+    texts: tuple[str, ...] = setting(lambda text: (text,), meaning, flag=f"--{key}", repeated=True)
+    return texts
+
+
+def _switch(flag: str, meaning: str) -> bool:
+    value: bool = setting(boolean, meaning, default="false", flag=flag)
+    return value
 
 
 def _notification_queue(text: str) -> str:
@@ -29,6 +38,62 @@ def _notification_queue(text: str) -> str:
     if text.startswith("amqp") and "queue=" in amqp_url(text):
         return text
     raise ValueError("expected the URL of an SQS queue, or amqp://...?queue=NAME")
+
+
+def _state(text: str) -> tuple[str]:
+    if text.lower() not in STATES:
+        raise ValueError(f"expected one of {', '.join(STATES)}, not {text!r}")
+    return (text.lower(),)
+
+
+@attrs.frozen(kw_only=True)
+class ProfileFlags:
+    """What is remembered in --out."""
+
+    size: tuple[str, ...] = _remembered(
+        "size",
+        "A box to fit, as WxH; or Wx or xH, with the other side free. Repeatable. "
+        f"At first {' and '.join(DEFAULT_SIZES)}.",
+    )
+    format: tuple[str, ...] = _remembered("format", f"{_names(Format)}. Repeatable. At first webp.")
+    transform: tuple[str, ...] = _remembered(
+        "transform", f"One of {_names(Transform)}. At first thumbnail, or crop if --crop is given."
+    )
+    crop: tuple[str, ...] = _remembered(
+        "crop", f"What a crop keeps: {_names(Crop)}. At first center."
+    )
+    quality: tuple[str, ...] = _remembered(
+        "quality", "Of JPEG, WebP and AVIF, 1 to 100. At first 85."
+    )
+    exclude: tuple[str, ...] = _remembered(
+        "exclude", "A glob of files or folders to leave out. Repeatable."
+    )
+    include: tuple[str, ...] = _remembered(
+        "include", "Take only the files or folders that such a glob matches. Repeatable."
+    )
+    mode: tuple[str, ...] = _remembered(
+        "mode", "Give thumbnails this octal mode, in place of their sources' permissions."
+    )
+    cache_control: tuple[str, ...] = _remembered(
+        "cache-control", "The Cache-Control of thumbnails in a bucket."
+    )
+    config: str | None = setting(
+        not_blank,
+        "A TOML file of named variants. It replaces what is remembered, and flags beat it.",
+        flag="--config",
+    )
+    reset: bool = _switch("--reset", "Forget the remembered settings, and start from the defaults.")
+
+    def replacement(self) -> Profile | None:
+        """What takes the place of the remembered profile, if anything. Blocks."""
+        if self.config:
+            flags = [wanted.flag[2:] for wanted in declared(WatchSettings) if wanted.flag]
+            return read_config(Path(self.config).expanduser(), flags)
+        return Profile() if self.reset else None
+
+    def applied_to(self, profile: Profile) -> Profile:
+        given = attrs.asdict(self, filter=attrs.filters.include(tuple))
+        return profile.with_flags({key.replace("_", "-"): texts for key, texts in given.items()})
 
 
 @attrs.frozen(kw_only=True)
@@ -47,7 +112,7 @@ class WorkSettings:
         flag="--broker",
         secret=True,
     )
-    verbose: bool = setting(boolean, "Log every step.", default="false", flag="--verbose")
+    verbose: bool = _switch("--verbose", "Log every step.")
     limits: Limits = attrs.field(factory=Limits)
 
     @property
@@ -57,21 +122,7 @@ class WorkSettings:
 
 @attrs.frozen(kw_only=True)
 class MirrorSettings:
-    sizes: tuple[tuple[int, int], ...] = setting(
-        sizes,
-        "A box to fit, as WxH. Repeatable.",
-        default="256x256,512x512",
-        flag="--size",
-        repeated=True,
-    )
-    format: Format = setting(Format, f"One of {_names(Format)}.", default="webp", flag="--format")
-    transform: Transform = setting(
-        Transform, f"One of {_names(Transform)}.", default="thumbnail", flag="--transform"
-    )
-    crop: Crop = setting(Crop, f"One of {_names(Crop)}.", default="center", flag="--crop")
-    quality: int = setting(
-        integer(1, 100), "Quality of JPEG and WebP.", default="85", flag="--quality"
-    )
+    profile: ProfileFlags = attrs.field(factory=ProfileFlags)
     out: str | None = setting(
         not_blank,
         "The folder or s3:// prefix for thumbnails; SOURCE/.thumbs unless given.",
@@ -79,38 +130,39 @@ class MirrorSettings:
     )
     state: str | None = setting(
         not_blank,
-        "Folder for the queue and the records; inside --out, or XDG_STATE_HOME for a bucket.",
+        "Folder for the queue and the records; in --out on a local disk, else in XDG_STATE_HOME.",
         flag="--state",
     )
-    excludes: tuple[str, ...] = setting(
-        lambda glob: (not_blank(glob),),
-        "A glob of files or folders to leave out. Repeatable.",
-        flag="--exclude",
-        repeated=True,
+    dry_run: bool = _switch("--dry-run", "Count what a `sync` would do, and change nothing.")
+    prune: bool = _switch(
+        "--prune",
+        "Remove thumbnails that are no longer asked for, or have no record and no source.",
     )
-    json: bool = setting(boolean, "Print the result as JSON.", default="false", flag="--json")
-    allow_empty: bool = setting(
-        boolean,
-        "Believe that an empty SOURCE is really empty, and remove its thumbnails.",
-        default="false",
-        flag="--allow-empty",
+    force: bool = _switch("--force", "Render every source again, the failed ones too.")
+    allow_empty: bool = _switch(
+        "--allow-empty", "Confirm that a folder which looks unmounted is really empty."
     )
+    webhook: str | None = setting(
+        not_blank,
+        "POST an event to this URL for each source that changes.",
+        flag="--webhook",
+        secret=True,
+    )
+    webhook_secret: str | None = setting(
+        not_blank,
+        "The key that signs those events: whsec_ and Base64.",
+        variable="THUMBTRIO_WEBHOOK_SECRET",
+        secret=True,
+    )
+    json: bool = _switch(
+        "--json", "Print JSON: the result, or for `watch` and `ls` a line a source."
+    )
+    quiet: bool = _switch("--quiet", "Print only what is new, and nothing if nothing is.")
     work: WorkSettings = attrs.field(factory=WorkSettings)
 
     def __attrs_post_init__(self) -> None:
         if self.work.jobs == 0 and not self.work.broker:
             raise UsageError("--jobs 0 leaves the rendering to workers, which needs --broker")
-
-    @property
-    def limits(self) -> Limits:
-        return self.work.limits
-
-    @property
-    def specifications(self) -> list[Specification]:
-        return [
-            Specification(width, height, self.format, self.transform, self.crop, self.quality)
-            for width, height in dict.fromkeys(self.sizes)
-        ]
 
 
 @attrs.frozen(kw_only=True)
@@ -133,7 +185,27 @@ class WatchSettings:
     health: HealthSettings = attrs.field(factory=HealthSettings)
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+@attrs.frozen(kw_only=True)
+class ListSettings:
+    only: tuple[str, ...] = setting(
+        _state,
+        f"List only this state: {', '.join(STATES)}. Repeatable.",
+        flag="--only",
+        repeated=True,
+    )
+    mirror: MirrorSettings = attrs.field(factory=MirrorSettings)
+
+
+@attrs.frozen(kw_only=True)
+class FleetWorkerSettings:
+    storage: str = setting(
+        not_blank, "The SOURCE that `sync` or `watch` is given.", flag="--storage", required=True
+    )
+    out: str | None = setting(not_blank, "Its --out, if it is given one.", flag="--out")
+    work: WorkSettings = attrs.field(factory=WorkSettings)
+    consume: ConsumeSettings = attrs.field(factory=ConsumeSettings)
+    health: HealthSettings = attrs.field(factory=HealthSettings)
+
+    def __attrs_post_init__(self) -> None:
+        if not self.work.broker or not self.work.processes:
+            raise UsageError("a fleet's worker needs --broker, and --jobs of at least 1")

@@ -13,6 +13,7 @@ from thumbtrio.brokers.notification import (
 )
 from thumbtrio.omniverse.settings import PeerSettings
 from thumbtrio.pipeline.announcer import Announce
+from thumbtrio.pipeline.caller import Caller
 from thumbtrio.pipeline.observer import UNOBSERVED, Observer
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.records.metadata import MetadataAssociations
@@ -30,11 +31,11 @@ class Peers:
     storage: OmniverseStorage
     metadata: MetadataAssociations
 
-    def stores(self, announce: Announce | None = None, *, token: str | None = None) -> Stores:
-        """As the service sees them, or the caller who sent `token`."""
-        storage = self.storage.as_caller(token) if token else self.storage
-        metadata = self.metadata.as_caller(token) if token else self.metadata
-        return Stores(sources=storage, outputs=storage, associations=metadata, announce=announce)
+    def stores(self, announce: Announce | None = None) -> Stores:
+        return Caller.over(self.storage, self.metadata, announce).stores
+
+    def caller(self, token: str, announce: Announce) -> Caller:
+        return Caller.over(self.storage.as_caller(token), self.metadata.as_caller(token), announce)
 
 
 @asynccontextmanager

@@ -12,6 +12,7 @@ from thumbtrio.consumer import ConsumerRole, ConsumeSettings
 from thumbtrio.core.errors import UsageError
 from thumbtrio.core.settings import Setting, boolean, comma_list, duration, integer, setting, sizes
 from thumbtrio.core.specification import API_FORMATS, Crop, Format, Specification, Transform
+from thumbtrio.core.variant import Variant
 from thumbtrio.omniverse.ports import RestPort, WorkerPort
 from thumbtrio.pipeline.eligibility import ALL_EXTENSIONS, REFERENCE_EXTENSIONS, Eligibility
 from thumbtrio.pipeline.layout import Layout
@@ -119,7 +120,7 @@ class ThumbnailSettings:
     @property
     def layout(self) -> Layout:
         how = self.format, self.transform, self.crop, self.quality, self.preserve_aspect_ratio
-        return Layout(self.template, [Specification(w, h, *how) for w, h in self.sizes])
+        return Layout(self.template, [Variant(Specification(w, h, *how)) for w, h in self.sizes])
 
     @property
     def eligibility(self) -> Eligibility:

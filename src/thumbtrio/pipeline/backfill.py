@@ -3,26 +3,25 @@
 It keeps no state: the associations say what is done, so a second run takes up where one stopped.
 """
 
-import itertools
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 
 import attrs
 import trio
 
 from thumbtrio.consumer import Outcome
-from thumbtrio.core.addresses import Resource, canonical, is_below
+from thumbtrio.core.addresses import Resource, is_below
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import Delivery, storage_created, storage_deleted
+from thumbtrio.pipeline.draft import Draft
 from thumbtrio.pipeline.eligibility import Refusal
 from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.orchestrator import Orchestrator
-from thumbtrio.pipeline.retirement import retire_stale
-from thumbtrio.pipeline.stores import generated_at, is_current
 from thumbtrio.pipeline.window import Window
-from thumbtrio.records.values import Association
-from thumbtrio.runtime.retry import Backoff
+from thumbtrio.records.digests import is_current
+from thumbtrio.records.record import Entry
+from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.runtime.tasks import first_of
 
 _LOOKS_AT_ONCE = 32
@@ -32,11 +31,10 @@ _MAX_ERRORS_IN_A_ROW = 100
 
 @attrs.define(kw_only=True)
 class Backfill:
-    """`record_on` reads the entry that a thumbnail carries itself. `counts` are of sources."""
+    """`counts` are of sources."""
 
     orchestrator: Orchestrator
     prefixes: Sequence[str]
-    record_on: Callable[[str], Awaitable[Association | None]]
     window: Window
     dry_run: bool = False
     counts: Counter[str] = attrs.field(factory=Counter)
@@ -78,7 +76,7 @@ class Backfill:
                 await self.window.enter()
                 queued.start_soon(self._see_through, jobs, entries)
 
-    async def _look_at(self, listed: Resource) -> tuple[Sequence[Association], list[Job]]:
+    async def _look_at(self, listed: Resource) -> tuple[Sequence[Entry], list[Job]]:
         """The file's entries, and the jobs that it needs."""
         stores, layout = self.orchestrator.stores, self.orchestrator.layout
         event = storage_created(listed.address, listed.identity)
@@ -88,27 +86,30 @@ class Backfill:
             else:
                 self.counts["skipped"] += 1
             return (), []
-        entries, jobs = await stores.associations.find(listed.address), []
-        for specification in layout.specifications:
-            job = layout.job(listed, specification)
-            own = generated_at(entries, canonical(job.destination))
+        draft, jobs = Draft(stores, await stores.records.load(listed.address)), []
+        for variant in layout.variants:
+            job = layout.job(listed, variant)
+            own = draft.record.entries_at(job.destination)
             thumbnail = await stores.outputs.stat(job.destination) if own else None
-            if not any(is_current(entry, listed, thumbnail, specification) for entry in own):
+            if current := [entry for entry in own if is_current(entry, listed, variant, thumbnail)]:
+                draft.put(current[0])  # The reference's worker leaves an entry for each write.
+            else:
                 jobs.append(job)
-            elif not self.dry_run:
-                await retire_stale(stores, own, thumbnail)
+        for error in [] if self.dry_run else await draft.save():
+            raise error
         self.counts["unchanged"] += not jobs
-        return entries, jobs
+        return draft.loaded.entries, jobs
 
     async def _sweep_if_orphaned(self, thumbnail: str) -> None:
-        """Makes up for a deletion whose event was lost. The record only says where to look."""
-        stores, record = self.orchestrator.stores, await self.record_on(thumbnail)
-        if not record or not any(is_below(record.target.address, p) for p in self.prefixes):
+        """Makes up for a deletion whose event was lost. The thumbnail only says where to look."""
+        stores, layout = self.orchestrator.stores, self.orchestrator.layout
+        source = await stores.records.source_of(thumbnail)
+        if not source or not any(is_below(source, prefix) for prefix in self.prefixes):
             return
-        source = record.target.address
-        if not self.orchestrator.layout.owns(source, record) or await stores.sources.stat(source):
+        if await stores.sources.stat(source):
             return
-        if await stores.associations.find(source) and source not in self._orphans:
+        entries = (await stores.records.load(source)).entries_at(thumbnail)
+        if any(layout.owns(source, entry) for entry in entries) and source not in self._orphans:
             self._orphans.add(source)
             deletion = Delivery(0, (storage_deleted(source),))
             if self.dry_run or await self.orchestrator.handle(deletion) is Outcome.DONE:
@@ -116,14 +117,20 @@ class Backfill:
             else:
                 self.failures[source] = "it is gone, but its thumbnails could not be removed"
 
-    async def _see_through(self, jobs: Sequence[Job], known: Sequence[Association]) -> None:
+    async def _see_through(self, jobs: Sequence[Job], known: Sequence[Entry]) -> None:
         source, stores = jobs[0].source, self.orchestrator.stores
 
         async def is_done() -> bool:
             with suppress(ServiceError):
-                entries = await stores.associations.find(source.address)
-                new = [entry for entry in entries if entry not in known]
-                return all(any(_answers(entry, job) for entry in new) for job in jobs)
+                record = await stores.records.load(source.address)
+                return all(
+                    any(
+                        entry not in known
+                        and is_current(entry, source, job.variant, entry.thumbnail)
+                        for entry in record.entries_at(job.destination)
+                    )
+                    for job in jobs
+                )
             return False
 
         try:
@@ -140,18 +147,22 @@ class Backfill:
 
     async def _dispatch(self, jobs: Sequence[Job]) -> ServiceError | None:
         """Returns an error that is about this file, and raises one that would meet every file."""
-        source, left = jobs[0].source, [job.specification for job in jobs]
-        for failures in itertools.count(1):
+        source, left = jobs[0].source, [job.variant for job in jobs]
+
+        async def dispatch_the_rest() -> None:
             results = await self.orchestrator.dispatch(source, left)
-            errors = {s: r for s, r in zip(left, results, strict=True) if not isinstance(r, Job)}
-            error = next(iter(errors.values()), None)
-            if error is None or error.code is Code.INVALID_ARGUMENT:
-                break
-            if not error.retryable or failures == _PUBLISH_ATTEMPTS:
-                raise ServiceError(error.code, f"cannot queue jobs: {error}")
-            left = list(errors)
-            await trio.sleep(Backoff(1, 15).after(failures))
-        return error
+            errors = {v: r for v, r in zip(left, results, strict=True) if not isinstance(r, Job)}
+            left[:] = errors
+            for error in errors.values():
+                raise error
+
+        try:
+            await retry(dispatch_the_rest, Backoff(1, 15), attempts=_PUBLISH_ATTEMPTS)
+        except ServiceError as error:
+            if error.code is not Code.INVALID_ARGUMENT:
+                raise ServiceError(error.code, f"cannot queue jobs: {error}") from None
+            return error
+        return None
 
     async def _has_changed(self, source: Resource) -> bool:
         with suppress(ServiceError):
@@ -163,11 +174,3 @@ class Backfill:
         self._errors_in_a_row += error.retryable
         if self._errors_in_a_row >= _MAX_ERRORS_IN_A_ROW:
             raise ServiceError(error.code, f"storage keeps failing: {error}")
-
-
-def _answers(entry: Association, job: Job) -> bool:
-    return (
-        entry.thumbnail.address == canonical(job.destination)
-        and entry.target.identity == job.source.identity
-        and entry.generated_with() == job.specification
-    )

@@ -8,7 +8,7 @@ import attrs
 from thumbtrio.core.addresses import without_query
 from thumbtrio.core.events import Event
 from thumbtrio.pipeline.template import PathTemplate
-from thumbtrio.records.values import read_resource
+from thumbtrio.records.association import read_resource
 
 REFERENCE_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "gif", "bmp", "tiff", "tif", "webp", "ico"})
 ALL_EXTENSIONS = REFERENCE_EXTENSIONS | {"avif", "heic", "heif", "hif", "jfif", "jpe", "apng"}
@@ -20,10 +20,12 @@ class Refusal(enum.Enum):
     FOLDER = "it is a folder"
     MARKED_GENERATED = "it is marked as generated"
     OUR_PRINCIPAL = "the thumbnail writer wrote it"
-    MATCHES_TEMPLATE = "it matches the path template"
+    MATCHES_TEMPLATE = "it is a thumbnail"
     NO_EXTENSION = "it has no extension"
     UNSUPPORTED_EXTENSION = "its extension is not supported"
     EXCLUDED = "it is excluded"
+    NOT_INCLUDED = "no --include matches it"
+    SYSTEM_FILE = "it is hidden, in the trash, or kept by another program"
 
     @property
     def malformed(self) -> bool:
@@ -34,17 +36,21 @@ def is_folder(address: str) -> bool:
     return address.endswith(("/", ".folder")) or "/.folder/" in address
 
 
-def _file_name(address: str) -> str:
+def extension_of(address: str) -> str:
+    """In lower case, and blank if there is none."""
     folder, _, name = without_query(address).rpartition("/")
-    return "" if folder.endswith(":/") else name  # A bare host has dots, but is no file.
+    _, dot, extension = name.rpartition(".")
+    return extension.lower() if dot and not folder.endswith(":/") else ""  # A host is no file.
 
 
 @attrs.frozen
 class Eligibility:
+    """A blank among the `extensions` takes files that have none, to be told by their content."""
+
     template: PathTemplate
     extensions: frozenset[str] = REFERENCE_EXTENSIONS
     generated_principal: str | None = None
-    excludes: Callable[[str], bool] | None = None
+    excludes: Callable[[str], Refusal | None] = lambda address: None
 
     def refusal(self, created: Event) -> Refusal | None:
         source = read_resource(created.message)
@@ -63,11 +69,6 @@ class Eligibility:
     def address_refusal(self, address: str) -> Refusal | None:
         if self.template.matches(address):
             return Refusal.MATCHES_TEMPLATE
-        _, dot, extension = _file_name(address).rpartition(".")
-        if not dot or not extension:
-            return Refusal.NO_EXTENSION
-        if extension.lower() not in self.extensions:
-            return Refusal.UNSUPPORTED_EXTENSION
-        if self.excludes and self.excludes(address):
-            return Refusal.EXCLUDED
-        return None
+        if (extension := extension_of(address)) not in self.extensions:
+            return Refusal.UNSUPPORTED_EXTENSION if extension else Refusal.NO_EXTENSION
+        return self.excludes(address)

@@ -5,31 +5,44 @@ import re
 from collections.abc import Sequence
 
 from thumbtrio.core.addresses import unescape_path
+from thumbtrio.pipeline.eligibility import Refusal
 
-# Hidden folders, macOS resource forks, and the preview and recycle folders of a Synology NAS.
-_CLUTTER = re.compile(r"/(?:\.[^/]*/|\._|(?:@|%40)eaDir/|%23recycle/)")
+# Hidden folders; macOS's resource forks and photo libraries; the previews, trash and snapshots of
+# Synology, QNAP, Windows and Android.
+_SYSTEM_FILES = re.compile(
+    r"/(?:\.[^/]*/|\._|\.trashed-|[^/]*\.photoslibrary/"
+    r"|(?:@|%40)(?:eaDir|Recycle|Recently-Snapshot)/|%23(?:recycle|snapshot)/"
+    r"|(?:\$|%24)(?i:RECYCLE\.BIN)/)"
+)
 
 
 class Exclusions:
     """A glob matches a name at any depth; with a `/` inside, a path from the root.
 
-    Whatever lies below a matching folder is excluded too. A trailing `/` matches only folders.
+    It also matches whatever lies below a matching folder. A trailing `/` matches only folders.
+    Given any `includes`, a file must match one. `excludes` win.
     """
 
-    def __init__(self, root: str, globs: Sequence[str] = ()) -> None:
+    def __init__(
+        self, root: str, excludes: Sequence[str] = (), includes: Sequence[str] = ()
+    ) -> None:
         self._root = root
-        self._globs = [_Glob(glob) for glob in globs]
+        self._excludes = [_Glob(glob) for glob in excludes]
+        self._includes = [_Glob(glob) for glob in includes]
 
-    def __call__(self, address: str) -> bool:
+    def __call__(self, address: str) -> Refusal | None:
         """The address of a folder ends in `/`."""
         if not address.startswith(self._root):
-            return True
-        if _CLUTTER.search(address, len(self._root) - 1):
-            return True
-        if not self._globs:
-            return False
+            return Refusal.EXCLUDED
+        if _SYSTEM_FILES.search(address, len(self._root) - 1):
+            return Refusal.SYSTEM_FILE
+        if not self._excludes and not self._includes:
+            return None
         path = unescape_path(address[len(self._root) :])
-        return any(glob.matches(path) for glob in self._globs)
+        if any(glob.matches(path) for glob in self._excludes):
+            return Refusal.EXCLUDED
+        is_left_out = self._includes and not any(glob.matches(path) for glob in self._includes)
+        return Refusal.NOT_INCLUDED if is_left_out and not address.endswith("/") else None
 
 
 class _Glob:

@@ -1,4 +1,4 @@
-"""A set of 8-byte digests that costs 8 bytes for each, where a `set` would cost about 100."""
+"""Collections of 8-byte digests that cost little more than that, where a `set` would cost 100."""
 
 from collections.abc import Iterable
 
@@ -6,24 +6,27 @@ _BUCKETS = 8192
 
 
 class Fingerprints:
-    """A match across two neighbours in a bucket is as unlikely as a collision of digests."""
+    """A multiset. A match across two neighbours in a bucket is as unlikely as a collision."""
 
     def __init__(self) -> None:
         self._buckets = [b""] * _BUCKETS
+        self.size = 0
 
     def add(self, digest: bytes) -> None:
         self._buckets[hash(digest) % _BUCKETS] += digest
+        self.size += 1
 
     def update(self, digests: Iterable[bytes]) -> None:
         for digest in digests:
-            self._buckets[hash(digest) % _BUCKETS] += digest
+            self.add(digest)
+
+    def remove(self, digest: bytes) -> None:
+        number = hash(digest) % _BUCKETS
+        self._buckets[number] = self._buckets[number].replace(digest, b"", 1)
+        self.size -= 1
 
     def __contains__(self, digest: bytes) -> bool:
         return self._buckets[hash(digest) % _BUCKETS].find(digest) >= 0
 
-    def count(self, digests: Iterable[bytes]) -> int:
-        """How many of these are in the set."""
-        found = 0
-        for digest in digests:
-            found += self._buckets[hash(digest) % _BUCKETS].find(digest) >= 0
-        return found
+    def count(self, digest: bytes) -> int:
+        return self._buckets[hash(digest) % _BUCKETS].count(digest)

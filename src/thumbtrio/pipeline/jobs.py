@@ -9,16 +9,30 @@ from thumbtrio.core.addresses import Resource, canonical, url_form
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import GENERATE, Event, text_field
 from thumbtrio.core.specification import Specification, whole_number
-from thumbtrio.records.values import read_resource, resource_message
+from thumbtrio.core.variant import Variant
+from thumbtrio.records.association import read_resource, resource_message
 
 SCHEMA_VERSION = 1
+FLAGS = "force", "prune"  # A scan sets them on its storage events, and jobs carry them on.
 
 
 @attrs.frozen
 class Job:
+    """`force` renders even what is current. `prune` removes the source's other thumbnails."""
+
     source: Resource
     destination: str
-    specification: Specification
+    variant: Variant
+    force: bool = False
+    prune: bool = False
+
+    @property
+    def specification(self) -> Specification:
+        return self.variant.specification
+
+    def repeats(self, other: "Job") -> bool:
+        """Whatever version of the source each names, since a worker looks for itself."""
+        return attrs.evolve(self, source=other.source) == other
 
     def to_event(self, trace_context: Mapping[str, str]) -> Event:
         message = {
@@ -26,7 +40,8 @@ class Job:
             "target_type": "FILE",
             "source": resource_message(self.source),
             "destination_resource_address": self.destination,
-            "specification": self.specification.to_message(),
+            **self.variant.to_message(),
+            **{flag: True for flag in FLAGS if getattr(self, flag)},
             **trace_context,
         }
         return Event(GENERATE, message, self.source.address)
@@ -41,11 +56,13 @@ class Job:
             source = read_resource(message.get("source"))
             destination = text_field(message, "destination_resource_address")
             _check(version, message.get("target_type"), source, destination)
-            return cls(
-                source, destination, Specification.from_message(message.get("specification"))
-            )
+            return cls(source, destination, Variant.from_message(message), **flags_of(message))
         except ValueError as error:
             raise ServiceError(Code.INVALID_ARGUMENT, str(error)) from None
+
+
+def flags_of(message: Mapping[str, Any]) -> dict[str, bool]:
+    return {flag: True for flag in FLAGS if message.get(flag) is True}
 
 
 def _check(version: int, target_type: object, source: Resource, destination: str) -> None:

@@ -9,9 +9,13 @@ import attrs
 
 
 class Result(enum.Enum):
+    """Of several jobs that went well, the first listed stands for their source."""
+
     GENERATED = enum.auto()
-    UNCHANGED = enum.auto()
+    REUSED = enum.auto()
     REMOVED = enum.auto()
+    UNCHANGED = enum.auto()
+    SKIPPED = enum.auto()
     FAILED = enum.auto()
     WILL_RETRY = enum.auto()
 
@@ -31,14 +35,13 @@ class Stage(enum.Enum):
 
 @attrs.frozen
 class Report:
-    """How one job, or one sweep, ended. A failure has a reason, and a job's failure a stage."""
+    """How a job, a source or a sweep ended. A failure has a reason, and a job's a stage too."""
 
     source: str
     result: Result
     stage: Stage | None = None
     reason: str = ""
     seconds: float = 0.0
-    destination: str = ""
 
 
 class Observer:
@@ -56,6 +59,9 @@ class Observer:
 
     def job_ended(self, report: Report) -> None:
         pass
+
+    def source_ended(self, report: Report) -> None:
+        """Called after `job_ended`, once for all the jobs of a source in one delivery."""
 
     def sweep_ended(self, report: Report) -> None:
         """Called when a source lost its thumbnails, or could not be made to."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 
 import attrs
 
@@ -10,15 +11,17 @@ from thumbtrio.consumer import Outcome, Subscription
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import STORAGE_CREATED, STORAGE_DELETED, Delivery, Event, storage_created
-from thumbtrio.core.specification import Specification
+from thumbtrio.core.variant import Variant
+from thumbtrio.pipeline.draft import Draft
 from thumbtrio.pipeline.eligibility import Eligibility, is_folder
-from thumbtrio.pipeline.jobs import Job
+from thumbtrio.pipeline.jobs import Job, flags_of
 from thumbtrio.pipeline.layout import Layout
 from thumbtrio.pipeline.observer import UNOBSERVED, Observer, Report, Result
 from thumbtrio.pipeline.queues import Queues
 from thumbtrio.pipeline.stores import Stores
-from thumbtrio.pipeline.sweep import sweep_all, sweep_outdated
-from thumbtrio.records.values import read_resource
+from thumbtrio.pipeline.sweep import restrict, sweep
+from thumbtrio.records.association import read_resource
+from thumbtrio.storage import Unmounted
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +47,14 @@ class Orchestrator:
         return Outcome.of_all([await self._handle_event(event) for event in delivery.events])
 
     async def dispatch(
-        self, source: Resource, specifications: Sequence[Specification]
+        self, source: Resource, variants: Sequence[Variant], **flags: bool
     ) -> list[Job | ServiceError]:
-        """Publish a job for each specification. One that fails does not stop the others."""
+        """Publish a job for each variant. One that fails does not stop the others."""
         results: list[Job | ServiceError] = []
-        for specification in specifications:
+        for variant in variants:
             try:
-                results.append(self.layout.job(source, specification))
+                job = self.layout.job(source, variant)
+                results.append(attrs.evolve(job, **flags) if flags else job)  # type: ignore[arg-type]
             except ServiceError as error:
                 results.append(error)
         jobs = {index: job for index, job in enumerate(results) if isinstance(job, Job)}
@@ -80,7 +84,8 @@ class Orchestrator:
             else:
                 log.debug("Skipping CREATE event for %s: %s", source.address, refusal.value)
             return Outcome.SKIPPED
-        results = await self.dispatch(source, self.layout.specifications)
+        flags = flags_of(event.message) if self.layout.exclusive else {}
+        results = await self.dispatch(source, self.layout.variants, **flags)
         errors = [result for result in results if isinstance(result, ServiceError)]
         return _outcome("dispatch", source.address, errors)
 
@@ -89,35 +94,47 @@ class Orchestrator:
             log.error("Rejecting DELETE event: resource_address is blank")
             return Outcome.SKIPPED
         try:
-            source = await self._stat(address)
-            swept = await self._sweep(address, source)
-            if swept is not None:
+            source, swept = await self._stat(address), Outcome.SKIPPED
+            if not source or (self.layout.exclusive and self.eligibility.address_refusal(address)):
+                swept = await self._sweep(address, gone=not source)
                 # It may have come back meanwhile, and the sweep have taken its new thumbnails.
                 source = await self._stat(address)
         except ServiceError as error:
-            log.warning("Will retry the sweep of %s: %s", address, error)
-            self.observer.sweep_ended(Report(address, Result.WILL_RETRY, reason=error.message))
-            return Outcome.RETRY
-        outcomes = [swept or Outcome.SKIPPED]
-        if source:
-            outcomes.append(await self._created(storage_created(address, source.identity)))
-        return Outcome.of_all(outcomes)
+            return await self._cannot_sweep(address, error)
+        if not source:
+            return swept
+        return Outcome.of_all(
+            [swept, await self._created(storage_created(address, source.identity))]
+        )
 
-    async def _sweep(self, address: str, source: Resource | None) -> Outcome | None:
-        """Returns None if the source keeps everything that it has."""
-        if source and not self.layout.exclusive:
-            return None
-        if source and not self.eligibility.address_refusal(address):
-            swept, result = await sweep_outdated(self.stores, self.layout, source), Result.UNCHANGED
-        else:
-            swept, result = await sweep_all(self.stores, self.layout, address), Result.REMOVED
-        outcome = _outcome("sweep", address, swept.errors)
-        if swept.errors:
+    async def _sweep(self, address: str, *, gone: bool) -> Outcome:
+        draft = Draft(self.stores, await self.stores.records.load(address))
+        if draft.record.empty and not draft.edited:
+            return Outcome.DONE
+        if gone:
+            await self.stores.sources.confirm_absent(address, draft.record.folders)
+        errors = [*await sweep(draft, self.layout), *await draft.save()]
+        outcome = _outcome("sweep", address, errors)
+        if errors:
             result = Result.WILL_RETRY if outcome is Outcome.RETRY else Result.FAILED
-            self.observer.sweep_ended(Report(address, result, reason=swept.errors[0].message))
-        elif swept.entries:
-            self.observer.sweep_ended(Report(address, result))
+            self.observer.sweep_ended(Report(address, result, reason=errors[0].message))
+        elif draft.loaded.entries:
+            self.observer.sweep_ended(Report(address, Result.REMOVED))
         return outcome
+
+    async def _cannot_sweep(self, address: str, error: ServiceError) -> Outcome:
+        """What is unmounted or unreadable keeps its thumbnails. Each scan names it."""
+        if isinstance(error, Unmounted):
+            return Outcome.SKIPPED
+        if self.layout.exclusive and error.code is Code.PERMISSION_DENIED:
+            with suppress(ServiceError):
+                draft = Draft(self.stores, await self.stores.records.load(address))
+                await restrict(draft, self.layout, self.stores.outputs)
+                await draft.save()
+                return Outcome.SKIPPED
+        log.warning("Will retry the sweep of %s: %s", address, error)
+        self.observer.sweep_ended(Report(address, Result.WILL_RETRY, reason=error.message))
+        return Outcome.RETRY
 
     async def _stat(self, address: str) -> Resource | None:
         try:

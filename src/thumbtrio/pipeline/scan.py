@@ -1,163 +1,169 @@
-"""Finds where thumbnails and sources disagree, from listings alone, and publishes storage events.
+"""Finds where thumbnails and sources disagree, from listings alone. It changes nothing."""
 
-It changes nothing itself. The orchestrator and the worker look for themselves, so an event too
-many costs only time, and a listing that fails can delete nothing.
-"""
-
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
 
 import attrs
 
 from thumbtrio.core.addresses import Resource
-from thumbtrio.core.errors import Code, ServiceError
-from thumbtrio.core.events import Event, storage_created, storage_deleted
 from thumbtrio.pipeline.eligibility import Eligibility
 from thumbtrio.pipeline.fingerprints import Fingerprints
+from thumbtrio.pipeline.index import Index, SourceState
 from thumbtrio.pipeline.layout import Layout
 from thumbtrio.records import Ledger
-from thumbtrio.records.values import recipe, request_digest, result_digest
-from thumbtrio.storage import Page, Storage
+from thumbtrio.records.digests import Kind, address_digest, items_of, summarise
+from thumbtrio.records.record import Record
+from thumbtrio.storage import Page, Storage, Unmounted
 
-Feed = Callable[[Sequence[Event]], Awaitable[None]]
-
-SUDDENLY_EMPTY = (
+_SUDDENLY_EMPTY = (
     "the source is empty, though it has thumbnails, so nothing was deleted. "
-    "Is its disk mounted? If it really is empty, pass --allow-empty"
+    "If it really is empty, pass --allow-empty"
 )
-
-
-@attrs.define
-class ScanCounts:
-    """Counts of files, which grow while the scan runs."""
-
-    current: int = 0
-    refused: int = 0  # A thumbnail is known to be impossible, and the others are current.
-    pending: int = 0
-    skipped: int = 0
-    outdated: int = 0  # Sources, present or not, with records that nothing accounts for.
-    failure_records: int = 0
-    unreadable: dict[str, str] = attrs.field(factory=dict)
-
-    @property
-    def files(self) -> int:
-        return self.current + self.refused + self.pending + self.skipped + len(self.unreadable)
 
 
 @attrs.frozen(kw_only=True)
 class Scanner:
+    """`folders` are the addresses of every variant's folder, past and present.
+
+    With `may_unmount`, a record is read before its source is taken to be gone. Unless it
+    `may_be_empty`, a root with records and not one file is taken for a mistake.
+    """
+
     sources: Storage
     outputs: Storage
     ledger: Ledger
     layout: Layout
     eligibility: Eligibility
-    verdict_of: str
-    allow_empty: bool = False
+    folders: Sequence[str]
+    renderer_version: str
+    may_unmount: bool = False
+    may_be_empty: bool = True
+    clock: Callable[[], float] = time.time
 
-    async def scan(self, prefix: str, feed: Feed, census: ScanCounts) -> None:
-        """Feed an event for each source below the folder `prefix` that is not in order.
-
-        Raises ServiceError if a listing fails, or if the root has records and not one file.
-        """
-        await _Scan(self, prefix, feed, census).run()
-
-    def list_sources(self, prefix: str) -> AsyncGenerator[Page, None]:
-        excludes = self.eligibility.excludes
-        return self.sources.list(
-            prefix, (lambda folder: not excludes(folder)) if excludes else None
-        )
-
-
-class _Scan:
-    def __init__(self, scanner: Scanner, prefix: str, feed: Feed, census: ScanCounts) -> None:
-        self._with = scanner
-        self._prefix = prefix
-        self._feed = feed
-        self._census = census
-        self._recipes = [recipe(wanted) for wanted in scanner.layout.specifications]
-        self._wanted = Fingerprints()  # These four hold request digests.
-        self._fulfilled, self._refused, self._broken = (
-            Fingerprints(),
-            Fingerprints(),
-            Fingerprints(),
-        )
-        self._seals_unaccounted = 0
-
-    async def run(self) -> None:
-        await self._judge_seals(await self._list_results())
-        await self._feed_sources()
-        if self._seals_unaccounted:
-            at_root = self._prefix == self._with.layout.template.root
-            if at_root and not self._census.files and not self._with.allow_empty:
-                raise ServiceError(Code.FAILED_PRECONDITION, SUDDENLY_EMPTY)
-            await self._feed_outdated()
-
-    async def _list_results(self) -> Fingerprints:
-        results = Fingerprints()
-        results.add(result_digest("", self._with.verdict_of))
-        for specification in self._with.layout.specifications:
-            example = self._with.layout.job(Resource(self._prefix + "x"), specification)
-            folder = example.destination.rpartition("/")[0] + "/"
-            async with aclosing(self._with.outputs.list(folder)) as pages:
-                async for page in pages:
-                    results.update([result_digest(t.address, t.identity) for t in page.objects])
-        return results
-
-    async def _judge_seals(self, results: Fingerprints) -> None:
-        async with aclosing(self._with.ledger.seals(self._prefix)) as pages:
-            async for seals in pages:
-                self._seals_unaccounted += len(seals)
-                for _, request, result, failed in seals:
-                    self._census.failure_records += failed
-                    if result not in results:
-                        self._broken.add(request)
-                    else:
-                        (self._refused if failed else self._fulfilled).add(request)
-
-    async def _feed_sources(self) -> None:
-        async with aclosing(self._with.list_sources(self._prefix)) as pages:
+    async def scan(self, prefix: str) -> "Scan":
+        """Index the thumbnails and records below the folder `prefix`. Raises ServiceError."""
+        index = self._new_index()
+        async with aclosing(self.list_thumbnails(prefix)) as pages:
             async for page in pages:
-                self._census.unreadable |= page.unreadable
-                pending = [source for source in page.objects if self._needs_work(source)]
-                await self._feed([storage_created(s.address, s.identity) for s in pending])
+                index.add_thumbnails(page.objects)
+        async with aclosing(self.ledger.summaries(prefix)) as summaries:
+            async for some in summaries:
+                index.add_summaries(some)
+        return Scan(self, prefix, index)
 
-    def _needs_work(self, source: Resource) -> bool:
-        census, eligibility = self._census, self._with.eligibility
-        requests = [request_digest(source, wanted) for wanted in self._recipes]
-        current = self._fulfilled.count(requests) == len(requests) and not self._broken.count(
-            requests
-        )
-        # What has thumbnails was eligible. Since then, only the exclusions can have changed.
-        is_refused = eligibility.excludes if current else eligibility.address_refusal
-        if is_refused and is_refused(source.address):
-            census.skipped += 1
-            return False
-        self._wanted.update(requests)
-        if current:
-            census.current += 1
-        elif all(self._is_answered(request) for request in requests):
-            census.refused += 1
-        else:
-            census.pending += 1
+    async def state_of(self, source: Resource, record: Record) -> SourceState:
+        """For one file, by the same rules and with no listing."""
+        index = self._new_index()
+        found = [await self.outputs.stat(entry.thumbnail.address) for entry in record.entries]
+        index.add_thumbnails(filter(None, found))
+        index.add_summaries([(record.source, summarise(record))])
+        return index.state_of(source)
+
+    def list_sources(
+        self, prefix: str, enters: Callable[[str], bool] | None = None
+    ) -> AsyncGenerator[Page, None]:
+        return self.sources.list(prefix, enters or (lambda f: not self.eligibility.excludes(f)))
+
+    async def list_thumbnails(self, prefix: str) -> AsyncGenerator[Page, None]:
+        relative = prefix.removeprefix(self.layout.template.root or "")
+        for folder in self.folders:
+            async with aclosing(self.outputs.list(folder + relative)) as pages:
+                async for page in pages:
+                    yield page
+
+    def _new_index(self) -> Index:
+        return Index(self.layout.variants, self.eligibility, self.renderer_version, self.clock())
+
+
+@attrs.frozen
+class Leftover:
+    """A record whose source is gone or excluded, or with `unreadable` out of our reach."""
+
+    source: str
+    thumbnails: int
+    failed: bool  # Removing them has been tried.
+    unreadable: bool = False
+
+
+class Scan:
+    """Take all of `sources`, and then `leftovers`. Use both with `contextlib.aclosing`.
+
+    `problems` names the files and folders that cannot be judged, and why. Their thumbnails stay.
+    """
+
+    def __init__(self, scanner: Scanner, prefix: str, index: Index) -> None:
+        self.index = index
+        self.stale = 0  # Pending sources with thumbnails to replace, as `leftovers` finds.
+        self.problems: dict[str, str] = {}
+        self._scanner = scanner
+        self._prefix = prefix
+        self._root = scanner.layout.template.root or ""
+        self._present = Fingerprints()
+        self._requested = Fingerprints()  # For the sources that are pending.
+        self._files = self._with_records = 0
+
+    async def sources(
+        self, enters: Callable[[str], bool] | None = None
+    ) -> AsyncGenerator[list[tuple[Resource, SourceState]], None]:
+        async with aclosing(self._scanner.list_sources(self._prefix, enters)) as pages:
+            async for page in pages:
+                self.problems |= page.unreadable
+                states = [(source, self.index.state_of(source)) for source in page.objects]
+                for source, state in states:
+                    if state is not SourceState.INELIGIBLE:
+                        self._present.add(address_digest(source.address))
+                        self._with_records += state is not SourceState.PENDING
+                    if state is SourceState.PENDING:
+                        self._requested.add(address_digest(source.address))
+                        self._requested.update(self.index.requests_of(source))
+                self._files += len(states) + len(page.unreadable)
+                yield states
+
+    async def leftovers(self) -> AsyncGenerator[list[Leftover], None]:
+        """Raises Unmounted if it is SOURCE itself that seems to have gone."""
+        if self._with_records == self.index.summaries:
+            return
+        if not (self._files or self._scanner.may_be_empty or self._prefix != self._root):
+            raise Unmounted(self._root, _SUDDENLY_EMPTY)
+        unreadable, previous = tuple(self.problems), ""
+        async with aclosing(self._scanner.ledger.summaries(self._prefix)) as pages:
+            async for summaries in pages:
+                found = []
+                for source, summary in summaries:
+                    is_repeat, previous = source == previous, source
+                    if is_repeat or self._is_present(source, summary):
+                        continue
+                    kinds = [Kind(kind) for kind, *_ in items_of(summary)]
+                    thumbnails = sum(not kind.is_failure for kind in kinds)
+                    if not _lies_in(source, unreadable):
+                        if await self._is_really_gone(source):
+                            found.append(Leftover(source, thumbnails, Kind.FAILED in kinds))
+                    elif Kind.THUMBNAIL in kinds or Kind.MIGRATED in kinds:
+                        found.append(Leftover(source, 0, failed=False, unreadable=True))
+                yield found
+
+    def _is_present(self, source: str, summary: bytes) -> bool:
+        if (digest := address_digest(source)) in self._requested:
+            self.stale += any(r not in self._requested for r in self.index.requests_in(summary))
+        return digest in self._present
+
+    async def _is_really_gone(self, source: str) -> bool:
+        scanner = self._scanner
+        if scanner.eligibility.address_refusal(source):
             return True
-        self._seals_unaccounted -= len(requests)
-        return False
+        if _lies_in(source, self.problems):
+            return False
+        try:
+            folders = (await scanner.ledger.load(source)).folders if scanner.may_unmount else ""
+            await scanner.sources.confirm_absent(source, folders)
+        except Unmounted as error:
+            if error.address == self._root:
+                raise
+            self.problems[error.address] = error.message
+            return False
+        return True
 
-    def _is_answered(self, request: bytes) -> bool:
-        answered = request in self._fulfilled or request in self._refused
-        return answered and request not in self._broken
 
-    async def _feed_outdated(self) -> None:
-        unknown = tuple(self._census.unreadable)
-        previous: dict[str, None] = {}  # A source's seals may straddle two pages.
-        async with aclosing(self._with.ledger.seals(self._prefix)) as pages:
-            async for seals in pages:
-                outdated = dict.fromkeys(
-                    source
-                    for source, request, _, _ in seals
-                    if request not in self._wanted and not source.startswith(unknown)
-                )
-                events = [storage_deleted(source) for source in outdated if source not in previous]
-                self._census.outdated += len(events)
-                await self._feed(events)
-                previous = outdated
+def _lies_in(source: str, addresses: Iterable[str]) -> bool:
+    return any(source == a or (a.endswith("/") and source.startswith(a)) for a in addresses)

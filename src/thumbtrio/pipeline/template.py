@@ -17,6 +17,7 @@ from thumbtrio.core.addresses import (
     without_query,
 )
 from thumbtrio.core.specification import Format, Specification
+from thumbtrio.core.variant import Variant
 
 _VARIABLE = re.compile(r"\{([^{}]*)\}")
 _HAS_HOST = re.compile(r"[a-z][a-z0-9+.-]*://[^/?#]")
@@ -32,6 +33,7 @@ _SHAPES = {
     "output_encoding": re.compile("jpeg|webp|heic|heif|avif|tiff|jpg|png|gif|bmp|tif"),
 }
 _PATH, _FILENAME, _RELATIVE = "resource_path", "resource_filename", "resource_relative_path"
+_VARIANT = "variant"
 _MAX_NAME_BYTES, _MAX_KEY_BYTES = 255, 1024
 
 
@@ -49,7 +51,12 @@ class PathTemplate:
         variables = set(template.parts[1::2])
         if any(brace in literal for literal in template.parts[::2] for brace in "{}"):
             raise ValueError("the template has a stray or nested brace")
-        if unknown := variables - {*_SHAPES, _PATH, _FILENAME, *([_RELATIVE] if root else [])}:
+        if unknown := variables - {
+            *_SHAPES,
+            _PATH,
+            _FILENAME,
+            *([_RELATIVE, _VARIANT] if root else []),
+        }:
             raise ValueError(f"the template has an unknown variable: {{{min(unknown)}}}")
         if not variables & {"resource_address_md5", _RELATIVE} and {_PATH, _FILENAME} - variables:
             raise ValueError(
@@ -58,7 +65,9 @@ class PathTemplate:
             )
         address = f"{root or 'https://storage.example/'}path/source.png"
         source = Resource(address, f"{address}?version=1")
-        if not template.matches(template.render(source, Specification(256, 256, Format.PNG))):
+        if not template.matches(
+            template.render(source, Variant(Specification(256, 256, Format.PNG)))
+        ):
             raise ValueError(
                 "the template's own output would be taken for a new source: "
                 "put literal text between its variables"
@@ -68,13 +77,13 @@ class PathTemplate:
     @classmethod
     def mirroring(cls, root: str, out: str) -> Self:
         """`<root>/trips/a.jpg` goes to `<out>/256x256/trips/a.jpg.webp`."""
-        return cls.parse(out + "{width}x{height}/{resource_relative_path}.{output_encoding}", root)
+        return cls.parse(out + "{variant}/{resource_relative_path}.{output_encoding}", root)
 
-    def render(self, source: Resource, specification: Specification) -> str:
+    def render(self, source: Resource, variant: Variant) -> str:
         """Raises ValueError if this source can have no destination."""
         url = without_query(_url_with_host(source.address, "the source"))
         pieces = list(self.parts)
-        pieces[1::2] = [self._value(name, url, source, specification) for name in pieces[1::2]]
+        pieces[1::2] = [self._value(name, url, source, variant) for name in pieces[1::2]]
         destination = _url_with_host("".join(pieces), "the destination")
         if self.root:
             destination = _shortened(destination)
@@ -82,16 +91,18 @@ class PathTemplate:
             raise ValueError("the destination is the source itself")
         return destination
 
-    def _value(self, name: str, url: str, source: Resource, specification: Specification) -> str:
+    def _value(self, name: str, url: str, source: Resource, variant: Variant) -> str:
         match name:
             case "resource_address_md5":
                 return address_md5(source.address)
             case "resource_identity_md5":
                 return address_md5(source.identity)
             case "output_encoding":
-                return specification.format.value
+                return variant.specification.format.value
+            case "variant":
+                return variant.name
             case "width" | "height" | "quality":
-                return str(getattr(specification, name))
+                return str(getattr(variant.specification, name))
         path, _, filename = url.rpartition("/")
         if not filename or path.endswith(":/"):
             raise ValueError("the source has no file name")
@@ -100,6 +111,13 @@ class PathTemplate:
         if not self.root or not url.startswith(self.root):
             raise ValueError(f"the source is not below {self.root}")
         return url.removeprefix(self.root)
+
+    def source_of(self, destination: str) -> str | None:
+        """Undoes a `mirroring` template, except for a name that it had to shorten."""
+        if not self.root or not destination.startswith(self.parts[0]):
+            return None
+        relative = destination.removeprefix(self.parts[0]).partition("/")[2].rpartition(".")[0]
+        return self.root + relative if relative and not relative.endswith("/") else None
 
     def matches(self, address: str) -> bool:
         """The recursion guard: whether an address has the shape of a destination."""
@@ -126,6 +144,8 @@ def _consumed(name: str, rest: str, next_literal: str) -> int | None:
     if name in _SHAPES:
         match = _SHAPES[name].match(rest)
         return match.end() if match else None
+    if name == _VARIANT:
+        return len(rest.partition("/")[0]) or None
     if not next_literal:
         return len(rest) if name != _PATH and rest and "/" not in rest else None
     length = rest.rfind(next_literal)

@@ -4,246 +4,144 @@ A visit looks, acts, and looks again, until a look finds nothing to do. Every ch
 followed by a check, and of several workers that race, the last to change anything puts it right.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import attrs
 
-from thumbtrio.core.addresses import Resource, canonical
-from thumbtrio.core.errors import Code, ServiceError
-from thumbtrio.core.specification import Specification
-from thumbtrio.pipeline.observer import Observer, Result, Stage
-from thumbtrio.pipeline.retirement import stale_entries
-from thumbtrio.pipeline.stores import Stores, generated_at, is_current
-from thumbtrio.records.values import Association, Failure
-from thumbtrio.rendering.protocol import Cause, Renderer, RenderError, Thumbnail
-from thumbtrio.runtime.budget import MemoryBudget
+from thumbtrio.core.addresses import Resource
+from thumbtrio.pipeline.draft import Draft
+from thumbtrio.pipeline.job_state import JobError, JobState, State, failing, in_state
+from thumbtrio.pipeline.observer import Result, Stage
+from thumbtrio.pipeline.sweep import sweep
+from thumbtrio.pipeline.update import SourceChanged, Update, WorkerContext
+from thumbtrio.records.record import Failure, Record
 
 MAX_LOOKS = 8
 
-_RENDER_STAGES = {Cause.UNSUPPORTED: Stage.UNSUPPORTED_FORMAT, Cause.ENCODE: Stage.ENCODE}
-
-
-@attrs.frozen
-class JobError:
-    """`of_content` says that the source's bytes are the cause, so only new bytes can help."""
-
-    stage: Stage
-    reason: str
-    retryable: bool
-    of_content: bool = False
-    already_known: bool = False
-
-    @classmethod
-    def from_error(cls, stage: Stage, error: ServiceError | RenderError) -> "JobError":
-        if isinstance(error, RenderError):
-            stage = _RENDER_STAGES.get(error.cause, Stage.DECODE)
-            return cls(stage, error.message, error.retryable, of_content=not error.retryable)
-        if error.code is Code.OUT_OF_RANGE and stage is Stage.DOWNLOAD:
-            return cls(Stage.DECODE, error.message, retryable=False, of_content=True)
-        stage = Stage.CREDENTIAL if error.code is Code.UNAUTHENTICATED else stage
-        return cls(stage, error.message, error.retryable)
-
-
-@attrs.define(eq=False)
-class JobState:
-    """One job's part in a visit. If it is not `wanted`, its destination should be empty."""
-
-    destination: str
-    specification: Specification
-    wanted: bool
-    owned: bool
-    result: Result = Result.UNCHANGED
-    trouble: JobError | None = None
-    written: Association | None = None
-    cleared: bool = False
-    done_for: str | None = None  # The source identity ("" if gone) that has had our work.
-    finished: bool = False
-
-    def start_over(self) -> None:
-        self.trouble, self.written, self.cleared, self.done_for = None, None, False, None
-
-
-@attrs.frozen(kw_only=True)
-class WorkerContext:
-    """What all the visits of one worker share."""
-
-    stores: Stores
-    renderer: Renderer
-    verdict_of: str
-    read_ahead: MemoryBudget
-    observer: Observer
-
 
 class Visit:
-    """Errands may be added while it runs; they then share the read and the decode."""
+    """`take_jobs` gives the jobs that have come since; they then share the read and the decode."""
 
-    def __init__(self, workshop: WorkerContext, address: str, errands: list[JobState]) -> None:
-        self._workshop = workshop
-        self._stores = workshop.stores
+    def __init__(
+        self, context: WorkerContext, address: str, take_jobs: Callable[[], Sequence[JobState]]
+    ) -> None:
+        self._context = context
+        self._stores = context.stores
         self._address = address
-        self._errands = errands
-        self._entries: Sequence[Association] = ()
-        self._failures: Sequence[Failure] = ()
-        self._changed = False
+        self._take_jobs = take_jobs
+        self._jobs: list[JobState] = []
+        self._version: tuple[str, str] | None = None  # Of the source, at the last look.
+        self._saved: Record | None = None
 
-    async def run(self) -> list[JobState]:
-        """Returns the errands that it finished: those that were there when the last look began."""
+    async def run(self) -> bool:
+        """Leaves each job DONE or FAILED, unless the source keeps changing: then returns False."""
         for _ in range(MAX_LOOKS):
-            covered, self._changed = self._open_errands(), False
-            with _attributing(covered, Stage.DOWNLOAD):
-                await self._look_and_act()
-            if not self._changed:
-                break
-        else:
-            for errand in covered:
-                errand.trouble = JobError(Stage.DOWNLOAD, "it keeps changing", retryable=True)
-        for errand in covered:
-            errand.finished = True
-        return covered
+            self._take_up_jobs()
+            changed = False
+            with failing(self._jobs, Stage.DOWNLOAD):
+                changed = await self._look_and_act()
+            if not changed:
+                return True
+        return False
 
-    def _open_errands(self) -> list[JobState]:
-        return [errand for errand in self._errands if not errand.finished]
+    async def record_failures(self) -> None:
+        """For jobs that were failed from outside."""
+        await self._save(Draft(self._stores, await self._stores.records.load(self._address)), None)
 
-    async def _look_and_act(self) -> None:
-        # Records first: an entry seen before the Stat that contradicts it is surely stale.
-        self._entries = await self._stores.associations.find(self._address)
-        source = await self._stores.sources.stat(self._address)
-        state = source.identity if source else ""
-        errands = self._open_errands()
-        if any(errand.done_for != state for errand in errands):
-            self._failures = await self._stores.find_failures(self._address)
-        to_render = []
-        for errand in errands:
-            with _attributing([errand], Stage.UPLOAD):
-                if errand.done_for != state:
-                    errand.start_over()
-                    if await self._needs_rendering(errand, source):
-                        to_render.append(errand)
-                elif errand.written and len(self._entries_of(errand)) > 1:  # One must go.
-                    await self._check_thumbnail(errand)
-                elif errand.cleared and self._entries_of(errand):
-                    await self._clear(errand)
-        if source and to_render:
-            await self._generate(source, to_render)
+    def _take_up_jobs(self) -> None:
+        for job in self._take_jobs():
+            job.reset()
+            self._jobs.append(job)
 
-    async def _needs_rendering(self, errand: JobState, source: Resource | None) -> bool:
-        """Does at once whatever needs no rendering."""
-        if source is None or not errand.wanted:
-            await self._forget_failure(errand)
-            await self._clear(errand)
-            errand.done_for = source.identity if source else ""
-            return False
-        entries = self._entries_of(errand)
-        if entries or not errand.owned:
-            thumbnail = await self._check_thumbnail(errand)
-            if any(is_current(e, source, thumbnail, errand.specification) for e in entries):
-                await self._forget_failure(errand)
+    async def _look_and_act(self) -> bool:
+        """Returns whether anything has changed, so that another look is due."""
+        # The record first: an entry seen before the Stat that contradicts it is surely stale.
+        draft = Draft(self._stores, await self._stores.records.load(self._address))
+        source, looked = None, False
+        with failing(self._jobs, Stage.DOWNLOAD):
+            source, looked = await self._stores.sources.stat(self._address), True
+        if looked:
+            self._take_up_jobs()
+            if not self._reopen_jobs(draft.record, source):
                 return False
-            if thumbnail and not entries:
-                raise ServiceError(Code.ALREADY_EXISTS, f"{errand.destination} is not our file")
-        known = self._failure_of(errand)
-        if known and (known.source, known.verdict_of) == (source, self._workshop.verdict_of):
-            errand.trouble = JobError(Stage.DECODE, known.reason, False, True, already_known=True)
-            errand.done_for = source.identity
-            await self._clear(errand)
-            return False
-        return True
-
-    async def _generate(self, source: Resource, errands: list[JobState]) -> None:
-        self._changed = True
-        for errand, rendered in zip(errands, await self._render(source, errands), strict=False):
-            errand.done_for = source.identity
-            with _attributing([errand], Stage.UPLOAD):
-                if isinstance(rendered, Thumbnail):
-                    await self._store(errand, source, rendered)
-                else:
-                    await self._refuse(errand, source, rendered)
-
-    async def _render(
-        self, source: Resource, errands: list[JobState]
-    ) -> list[Thumbnail | JobError]:
-        """One result for each errand, or none at all if the version is gone already."""
-        workshop, span = self._workshop, self._workshop.observer.span
-        async with workshop.read_ahead.reserve(source.size):
             try:
-                with span("thumbnail.download"):
-                    limit = workshop.renderer.limits.source_bytes
-                    data = await self._stores.sources.read(source, limit)
-            except ServiceError as error:
-                trouble = JobError.from_error(Stage.DOWNLOAD, error)
-                return [] if error.code is Code.NOT_FOUND else [trouble] * len(errands)
-            with span("thumbnail.convert"):
-                results = await workshop.renderer.render(data, [e.specification for e in errands])
-        return [
-            result if isinstance(result, Thumbnail) else JobError.from_error(Stage.DECODE, result)
-            for result in results
-        ]
+                with failing(self._jobs, Stage.DOWNLOAD):
+                    if source:
+                        await Update(self._context, draft, source, self._jobs).run(self._save)
+                        return draft.edited or bool(draft.written or draft.removed)
+                    await self._clear(draft)
+            except SourceChanged:
+                self._version = None
+                return True
+        await self._save(draft, source)
+        return looked and (draft.edited or bool(draft.written or draft.removed))
 
-    async def _store(self, errand: JobState, source: Resource, thumbnail: Thumbnail) -> None:
-        span, specification = self._workshop.observer.span, errand.specification
-        with span("thumbnail.upload"):
-            content_type = specification.format.content_type
-            blob = await self._stores.outputs.write(
-                errand.destination, thumbnail.data, content_type
-            )
-        errand.owned = True
-        with span("thumbnail.associate"), _attributing([errand], Stage.ASSOCIATE):
-            association = Association.generated(source, blob, specification)
-            await self._stores.associate(association)
-            errand.written, errand.result = association, Result.GENERATED
-            await self._forget_failure(errand)
+    def _reopen_jobs(self, record: Record, source: Resource | None) -> bool:
+        """Returns whether there is anything to check."""
+        version = (source.identity, source.origin.key) if source else ("", "")
+        if version != self._version:
+            self._version = version
+            for job in self._jobs:
+                job.reset()
+        elif record.untidy or self._our_part(record) != self._our_part(self._saved):
+            for job in in_state(self._jobs, State.DONE):
+                job.state = State.UNCHECKED
+            return True
+        return bool(in_state(self._jobs, State.UNCHECKED))
 
-    async def _refuse(self, errand: JobState, source: Resource, trouble: JobError) -> None:
-        errand.trouble = trouble
-        if trouble.of_content:
-            # The thumbnail of an earlier version would show a picture that is no longer there.
-            await self._clear(errand)
-            if ledger := self._stores.ledger:
-                verdict_of = self._workshop.verdict_of
-                await ledger.add_failure(
-                    Failure(source, errand.specification, trouble.reason, verdict_of)
-                )
+    def _our_part(self, record: Record | None) -> object:
+        if record is None or self._context.policy.exclusive:
+            return record and (set(record.entries), set(record.failures))
+        return [record.entries_at(job.job.destination) for job in self._jobs]
 
-    async def _check_thumbnail(self, errand: JobState) -> Resource | None:
-        """Stat the destination, and retire the entries for thumbnails that it no longer holds."""
-        thumbnail = await self._stores.outputs.stat(errand.destination)
-        await self._disassociate(stale_entries(self._entries_of(errand), thumbnail, errand.written))
-        return thumbnail
+    async def _clear(self, draft: Draft) -> None:
+        """The source is gone. A thumbnail may have been written for it, and never recorded."""
+        policy, destinations = self._context.policy, self._context.destinations
+        await self._stores.sources.confirm_absent(self._address, draft.record.folders)
+        for state in in_state(self._jobs, State.UNCHECKED):
+            job, state.state = state.job, State.DONE
+            with failing([state], Stage.UPLOAD):
+                blob = await self._stores.outputs.stat(job.destination)
+                ours = blob and await destinations.is_ours(job, draft.record, blob)
+                if blob and ours and blob.address == job.destination:
+                    await draft.delete(job.destination)
+                    state.result = Result.REMOVED
+                draft.drop(draft.record.entries_at(job.destination))
+        if policy.layout and policy.exclusive:
+            for error in await sweep(draft, policy.layout):
+                raise error
 
-    async def _clear(self, errand: JobState) -> None:
-        errand.cleared = True
-        if errand.owned and await self._stores.outputs.stat(errand.destination):
-            self._changed = True
-            await self._stores.outputs.delete(errand.destination)
-            errand.result = Result.REMOVED
-        await self._disassociate(self._entries_of(errand))
-
-    async def _disassociate(self, entries: Sequence[Association]) -> None:
-        if entries:
-            errors = await self._stores.disassociate(entries)
-            self._changed |= len(errors) < len(entries)
+    async def _save(self, draft: Draft, source: Resource | None) -> None:
+        """With a failure for each job that has failed, and none for the others."""
+        failures = [self._failure(job, job.error, draft, source) for job in self._jobs if job.error]
+        if not self._context.policy.exclusive:
+            variants = [job.job.variant for job in self._jobs]
+            failures += [f for f in draft.record.failures if f.variant not in variants]
+        draft.set_failures(failures if self._stores.ledger else (f for f in failures if f.crashes))
+        affected = [job for job in self._jobs if not job.error]
+        with self._context.observer.span("thumbnail.associate"), failing(affected, Stage.ASSOCIATE):
+            errors = await draft.save([job.job.variant for job in self._jobs])
             # An entry that can never be removed is no reason to withhold the thumbnail.
-            if retryable := [error for error in errors if error.retryable]:
-                raise retryable[0]
+            for error in (error for error in errors if error.retryable):
+                raise error
+        self._saved = draft.record
 
-    async def _forget_failure(self, errand: JobState) -> None:
-        if failure := self._failure_of(errand):
-            self._changed = True
-            await self._stores.forget([failure])
-
-    def _entries_of(self, errand: JobState) -> list[Association]:
-        return generated_at(self._entries, canonical(errand.destination))
-
-    def _failure_of(self, errand: JobState) -> Failure | None:
-        return next((f for f in self._failures if f.specification == errand.specification), None)
-
-
-@contextmanager
-def _attributing(errands: Sequence[JobState], stage: Stage) -> Iterator[None]:
-    """Make a ServiceError the trouble of these errands, and let the visit go on for the others."""
-    try:
-        yield
-    except ServiceError as error:
-        for errand in errands:
-            errand.trouble = JobError.from_error(stage, error)
+    def _failure(
+        self, job: JobState, error: JobError, draft: Draft, source: Resource | None
+    ) -> Failure:
+        context, source = self._context, source or job.job.source
+        earlier = draft.record.failure_of(job.job.variant)
+        failure = Failure(
+            job.job.variant,
+            source.identity,
+            error.reason,
+            source.origin.key,
+            refused_by=context.renderer_version if error.final else "",
+            skipped=error.skipped,
+            crashes=job.crashes,
+        )
+        if not error.retryable or not self._stores.ledger:
+            return failure
+        if self._saved and earlier and attrs.evolve(earlier, retry_at=0) == failure:
+            return earlier
+        return attrs.evolve(failure, retry_at=context.clock() + context.retry_delay)

@@ -26,11 +26,11 @@ class Window:
         self._given_up = 0
         self._front = -1  # The latest ticket that is finished.
         self._moved_at = trio.current_time()
-        self._door = trio.Lock()
+        self._entering = trio.Lock()
 
     async def enter(self) -> None:
         """Wait for a place. Raises DEADLINE_EXCEEDED if none is ever going to be free."""
-        async with self._door:
+        async with self._entering:
             while self._waiting.value + self._given_up >= self._size:
                 if not self._waiting.value:
                     raise ServiceError(

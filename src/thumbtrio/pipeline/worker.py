@@ -1,69 +1,84 @@
 """Handles generate events: validates each job, and reports how its source's visit went."""
 
 import logging
-from collections.abc import Hashable, Sequence
+import time
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 
 import attrs
 import trio
 
-from thumbtrio import __version__
 from thumbtrio.consumer import Outcome, Subscription
 from thumbtrio.core.errors import ServiceError
 from thumbtrio.core.events import GENERATE, Delivery, Event, text_field
-from thumbtrio.core.specification import Specification
+from thumbtrio.pipeline.contents import Contents
+from thumbtrio.pipeline.destinations import Destinations
+from thumbtrio.pipeline.job_state import JobError, JobState, State, in_state
 from thumbtrio.pipeline.jobs import Job
-from thumbtrio.pipeline.layout import WritePolicy
 from thumbtrio.pipeline.observer import UNOBSERVED, Observer, Report, Result, Stage
+from thumbtrio.pipeline.policy import WritePolicy
 from thumbtrio.pipeline.queues import Queues
 from thumbtrio.pipeline.stores import Stores
-from thumbtrio.pipeline.visit import JobError, JobState, Visit, WorkerContext
-from thumbtrio.records.values import Failure, read_resource
-from thumbtrio.rendering.protocol import Limits, Renderer
-from thumbtrio.runtime.budget import MemoryBudget
+from thumbtrio.pipeline.update import WorkerContext
+from thumbtrio.pipeline.visit import Visit
+from thumbtrio.records.association import read_resource
+from thumbtrio.rendering.protocol import Renderer
+from thumbtrio.rendering.version import renderer_version
 
 log = logging.getLogger(__name__)
 
 
-def verdict_of(limits: Limits) -> str:
-    """Names what refuses a file. When this changes, refused files get another chance."""
-    return f"{__version__} {limits.source_bytes} {limits.pixels} {limits.memory_bytes}"
-
-
 @attrs.define
 class _SourceLock:
-    """The errands for one source. Whoever has the turn visits for all of them."""
+    """The jobs for one source. Whoever holds the lock visits for all that are queued."""
 
-    turn: trio.Lock = attrs.field(factory=trio.Lock)
-    errands: list[JobState] = attrs.field(factory=list)
+    lock: trio.Lock = attrs.field(factory=trio.Lock)
+    jobs: list[JobState] = attrs.field(factory=list)
+
+    def has_queued(self, job: Job) -> bool:
+        return any(job.repeats(queued.job) for queued in in_state(self.jobs, State.QUEUED))
 
 
 class Worker:
-    """`read_ahead` is how many sources may be in memory, being read, waiting or being rendered."""
+    """`read_ahead` is how many sources may be in memory, being read, waiting or being rendered.
+
+    `retry_delay` is the session's, and is noted in a failure so that scans leave it alone.
+    """
 
     def __init__(
         self,
         *,
         stores: Stores,
         renderer: Renderer,
-        write_policy: WritePolicy,
+        policy: WritePolicy,
         read_ahead: int = 8,
         observer: Observer = UNOBSERVED,
+        retry_delay: float = 0,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        self._write_policy = write_policy
+        self._policy = policy
         self._observer = observer
-        self._turnstiles: dict[str, _SourceLock] = {}
-        for_sources = renderer.limits.memory_bytes // 2
-        self._workshop = WorkerContext(
+        self._locks: dict[str, _SourceLock] = {}
+        destinations = Destinations(stores, policy)
+        self._context = WorkerContext(
             stores=stores,
-            renderer=renderer,
-            verdict_of=verdict_of(renderer.limits),
-            read_ahead=MemoryBudget(for_sources, least=for_sources // read_ahead),
+            policy=policy,
+            destinations=destinations,
+            contents=Contents(destinations, renderer, read_ahead, observer),
             observer=observer,
+            renderer_version=renderer_version(renderer.limits),
+            retry_delay=retry_delay,
+            clock=clock,
         )
 
     def subscription(self, queues: Queues) -> Subscription:
-        return Subscription(queues.worker_id, queues.worker_filters, self.handle, _delivery_key)
+        return Subscription(
+            queues.worker_id,
+            queues.worker_filters,
+            self.handle,
+            _delivery_key,
+            coalesce=self._policy.exclusive,
+        )
 
     async def handle(self, delivery: Delivery) -> Outcome:
         outcomes = []
@@ -83,78 +98,98 @@ class Worker:
             return Outcome.SKIPPED
         try:
             job = Job.from_message(event.message)
-            self._write_policy.check(job)
-        except ServiceError as error:
+            self._policy.check(job)
+        except ServiceError as refusal:
             address = read_resource(event.message.get("source")).address
-            trouble = JobError.from_error(Stage.VALIDATION, error)
-            _log(address, trouble)
-            self._observer.job_ended(_troubled(Report(address, Result.FAILED), trouble))
-            return Outcome.RETRY if trouble.retryable else Outcome.SKIPPED
-        return job
+            error = JobError.of(Stage.VALIDATION, refusal)
+            _log(address, error)
+            self._observer.job_ended(_failed(Report(address, Result.FAILED), error))
+            return Outcome.RETRY if error.retryable else Outcome.SKIPPED
+        return self._policy.wanted(job) or Outcome.SKIPPED
 
     async def _work(self, address: str, jobs: Sequence[Job]) -> Outcome:
-        began = trio.current_time()
-        errands = [self._errand(job) for job in jobs]
+        began, source = trio.current_time(), self._locks.setdefault(address, _SourceLock())
+        if all(map(source.has_queued, jobs)):
+            # Those are unsettled and yet to look, so a file that never rests holds two deliveries.
+            return Outcome.SKIPPED
+        states = [JobState(job) for job in jobs]
+        source.jobs += states
         try:
-            await self._visit(address, errands)
+            async with source.lock:
+                if in_state(states, State.QUEUED):
+                    await self._visit(address, source, states)
+        finally:
+            for state in states:
+                source.jobs.remove(state)
+            if not source.jobs:
+                del self._locks[address]
+        seconds = trio.current_time() - began
+        for state in states:
+            report = Report(address, state.result, seconds=seconds)
+            self._observer.job_ended(_failed(report, state.error) if state.error else report)
+        self._observer.source_ended(_summary(address, states))
+        return Outcome.of_all(map(_outcome, states))
+
+    async def _visit(self, address: str, source: _SourceLock, own: Sequence[JobState]) -> None:
+        taken: list[JobState] = []
+
+        def take_jobs() -> list[JobState]:
+            """Ours, and others' for further destinations. Repeats wait for a visit of their own."""
+            new: list[JobState] = []
+            for state in in_state([*own, *source.jobs], State.QUEUED):
+                is_new = all(state.job.destination != t.job.destination for t in taken)
+                if state not in taken and (state in own or (is_new and not self._policy.exclusive)):
+                    taken.append(state)
+                    new.append(state)
+            return new
+
+        visit = Visit(self._context, address, take_jobs)
+        try:
+            if not await visit.run():
+                for state in (state for state in taken if not source.has_queued(state.job)):
+                    state.fail(JobError(Stage.DOWNLOAD, "it keeps changing", retryable=True))
         except Exception as error:  # A bug of ours must show in `status` like any other failure.
             log.exception("Will retry %s after an internal error", address)
-            for errand in errands:
-                errand.trouble = JobError(Stage.DOWNLOAD, f"internal error: {error!r}", True)
-        seconds = trio.current_time() - began
-        for job, errand in zip(jobs, errands, strict=True):
-            report = Report(address, errand.result, seconds=seconds, destination=job.destination)
-            if errand.trouble:
-                await self._record_mishap(job, errand.specification, errand.trouble)
-                report = _troubled(report, errand.trouble)
-            self._observer.job_ended(report)
-        return Outcome.of_all(_outcome(errand) for errand in errands)
-
-    def _errand(self, job: Job) -> JobState:
-        wanted = self._write_policy.wanted(job)
-        owned = bool(self._write_policy.layout) or self._write_policy.owns(job)
-        return JobState(job.destination, wanted or job.specification, wanted is not None, owned)
-
-    async def _visit(self, address: str, errands: list[JobState]) -> None:
-        turnstile = self._turnstiles.setdefault(address, _SourceLock())
-        turnstile.errands += errands
-        try:
-            async with turnstile.turn:
-                if not all(errand.finished for errand in errands):
-                    finished = await Visit(self._workshop, address, turnstile.errands).run()
-                    for trouble in dict.fromkeys(e.trouble for e in finished if e.trouble):
-                        _log(address, trouble)
-        finally:
-            for errand in errands:
-                turnstile.errands.remove(errand)
-            if not turnstile.errands:
-                del self._turnstiles[address]
-
-    async def _record_mishap(self, job: Job, wanted: Specification, trouble: JobError) -> None:
-        """For `status`. The ledger may be the very thing that failed, and the log has it too."""
-        ledger = self._workshop.stores.ledger
-        if ledger and not trouble.of_content:
-            with suppress(ServiceError):
-                await ledger.add_failure(Failure(job.source, wanted, trouble.reason))
+            for state in {*taken, *own}:
+                state.fail(JobError(Stage.DOWNLOAD, f"internal error: {error!r}", retryable=True))
+            with suppress(Exception):
+                await visit.record_failures()
+        except BaseException:
+            for state in taken:  # Another delivery's handler may go on, and must not see them done.
+                state.state = State.QUEUED
+            raise
+        for failure in dict.fromkeys(state.error for state in taken if state.error):
+            _log(address, failure)
 
 
-def _outcome(errand: JobState) -> Outcome:
-    if errand.trouble:
-        return Outcome.RETRY if errand.trouble.retryable else Outcome.SKIPPED
-    return Outcome.SKIPPED if errand.result is Result.UNCHANGED else Outcome.DONE
+def _outcome(state: JobState) -> Outcome:
+    if state.error:
+        return Outcome.RETRY if state.error.retryable else Outcome.SKIPPED
+    return Outcome.SKIPPED if state.result is Result.UNCHANGED else Outcome.DONE
 
 
-def _troubled(report: Report, trouble: JobError) -> Report:
-    result = Result.WILL_RETRY if trouble.retryable else Result.FAILED
-    return attrs.evolve(report, result=result, stage=trouble.stage, reason=trouble.reason)
+def _failed(report: Report, error: JobError) -> Report:
+    if error.skipped:
+        return attrs.evolve(report, result=Result.SKIPPED)
+    result = Result.WILL_RETRY if error.retryable else Result.FAILED
+    return attrs.evolve(report, result=result, stage=error.stage, reason=error.reason)
 
 
-def _log(address: str, trouble: JobError) -> None:
-    fields = {"source": address, "stage": trouble.stage.value}
-    if trouble.retryable:
-        log.warning("Will retry %s: %s", address, trouble.reason, extra=fields)
-    elif not trouble.already_known:
-        log.error("No thumbnail for %s: %s", address, trouble.reason, extra=fields)
+def _summary(address: str, states: Sequence[JobState]) -> Report:
+    if errors := [state.error for state in states if state.error]:
+        reason = "; ".join(dict.fromkeys(error.reason for error in errors))
+        return _failed(Report(address, Result.FAILED), attrs.evolve(errors[0], reason=reason))
+    return Report(address, min((state.result for state in states), key=lambda r: r.value))
+
+
+def _log(address: str, error: JobError) -> None:
+    fields = {"source": address, "stage": error.stage.value}
+    if error.retryable:
+        log.warning("Will retry %s: %s", address, error.reason, extra=fields)
+    elif error.skipped:
+        log.debug("Skipping %s: %s", address, error.reason, extra=fields)
+    elif not error.repeated:
+        log.error("No thumbnail for %s: %s", address, error.reason, extra=fields)
 
 
 def _delivery_key(delivery: Delivery) -> Hashable:

@@ -1,56 +1,45 @@
 """A ledger kept as small objects in any Storage, so that workers need share no disk.
 
-    <home>/by-name/<source below the root>/<key>.<request digest><result digest>.v1.json
-    <home>/by-hash/<hash of the source>/...        where the name is too long, or is no safe path
+    <home>/by-name/<source below the root>/<summary>.v2.json
+    <home>/by-hash/<hash of the source>/...     where the name is too long, or is no safe path
+    <home>/by-content/<digest>/<hash of the source>.v2.json     holds the source's address
 
-A record's name holds its seal, so a scan lists the ledger and reads only what is filed by hash.
+A record's name is its summary, so a scan lists the ledger. It reads only records that are filed by
+hash, have a summary too long for a name, or are still of version 1. Saving migrates those.
 """
 
+import base64
+import binascii
 import hashlib
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
-from typing import Any, TypeVar
+from contextlib import aclosing, suppress
 
-import attrs
 import orjson
 
 from thumbtrio.core.addresses import Resource, canonical, escape_path, unescape_path
 from thumbtrio.core.errors import Code, ServiceError
-from thumbtrio.records.values import Association, Failure, RecordDigest
+from thumbtrio.records import Ledger
+from thumbtrio.records.digests import is_summary, summarise
+from thumbtrio.records.encoding import VERSION, decode, decode_version_1, encode, filed_under
+from thumbtrio.records.record import Entry, Record, merged
 from thumbtrio.runtime.tasks import gather
-from thumbtrio.storage import Storage
+from thumbtrio.storage import Storage, WriteOptions
 
-K = TypeVar("K")
-V = TypeVar("V")
-
-VERSION = 1
-
-_NAME = re.compile(r"(?P<key>[^/]+)\.(?P<digests>[0-9a-f]{32})\.v1\.json")
+_SUFFIX = f".v{VERSION}.json"
 _ANY_VERSION = re.compile(r"\.v(\d+)\.json\Z")
-_FAILURE = "failure_"
-_MAX_FOLDER_BYTES = 880  # S3's 1,024 for a key, less room for a record's name.
+_LONG = "long."  # Starts a name that is only a hash of the summary.
+_MAX_KEY_BYTES = 1024
+_MAX_FOLDER_BYTES = 880
 _MAX_SEGMENT_BYTES = 255
 _MAX_RECORD_BYTES = 2**20
-_REMEMBERED = 4096
+_CACHED = 4096
 _READS_AT_ONCE = 64
+_SAME_CONTENT = 4
+_PRIVATE = WriteOptions(mode=0o600)  # Records name every source.
 
 
-@attrs.frozen
-class _Entry:
-    """What the listing alone says of a record."""
-
-    stored: Resource
-    folder: str
-    key: str
-    digests: bytes
-
-    @property
-    def failed(self) -> bool:
-        return self.key.startswith(_FAILURE)
-
-
-class BucketLedger:
+class BucketLedger(Ledger):
     """The records of the sources below `root`, kept below `home`. Both end in `/`."""
 
     def __init__(self, storage: Storage, home: str, root: str) -> None:
@@ -58,155 +47,139 @@ class BucketLedger:
         self._root = root
         self._by_name = home + "by-name/"
         self._by_hash = home + "by-hash/"
-        # A worker reads back what it has just written. A version of an object never changes.
+        self._by_content = home + "by-content/"
+        # A worker reads back what it has just written, and a version of an object never changes.
         self._written: dict[Resource, bytes] = {}
-        # And it lists before it writes. What this misses, the next `find` tidies away.
-        self._listed: dict[str, list[_Entry]] = {}
 
-    async def find(self, target: str) -> Sequence[Association]:
-        target = canonical(target)
-        records = await self._read_records(target, failed=False)
-        return [Association.from_stored(target, key, value) for key, value in records.items()]
+    async def load(self, source: str) -> Record:
+        source = canonical(source)
+        for _ in range(3):
+            found = await gather(self._read_part, await self._objects_in(self._folder(source)))
+            if None not in found:  # Else one was replaced since the listing.
+                return merged(source, filed_under(source, filter(None, found)))
+        raise ServiceError(Code.ABORTED, f"the record of {source} keeps changing")
 
-    async def add(self, association: Association) -> None:
-        await self._store(association)
+    async def load_many(self, sources: Sequence[str]) -> Sequence[Record]:
+        return await gather(self.load, sources, limit=_READS_AT_ONCE)
 
-    async def remove(self, associations: Sequence[Association]) -> Sequence[ServiceError | None]:
-        try:
-            await self._erase(associations)
-        except ServiceError as error:
-            return [error] * len(associations)
-        return [None] * len(associations)
+    async def save(self, before: Record, after: Record) -> Mapping[Entry, ServiceError]:
+        """The new object is written before the old ones go, so a crash leaves both."""
+        old_index, new_index = self._index_of(before), self._index_of(after)
+        if old_index and old_index != new_index:
+            await self._storage.delete(old_index)
+        address = None if after.empty else self._address_of(after)
+        if address:
+            await self._write(address, encode(after))
+        await gather(self._storage.delete, [str(p) for p in before.parts if p != address])
+        if new_index and (new_index != old_index or before.untidy):
+            await self._write(new_index, orjson.dumps(after.source))
+        return {}
 
-    async def find_failures(self, source: str) -> Sequence[Failure]:
-        records = await self._read_records(source, failed=True)
-        return [Failure.from_stored(value) for value in records.values()]
+    async def find_content(self, digest: str) -> Sequence[Record]:
+        records = []
+        for stored in await self._objects_in(f"{self._by_content}{digest[:32]}/", _SAME_CONTENT):
+            with suppress(orjson.JSONDecodeError):
+                records.append(await self.load(str(orjson.loads(await self._read(stored) or b""))))
+        return [record for record in records if record.digest == digest]
 
-    async def add_failure(self, failure: Failure) -> None:
-        await self._store(failure)
-
-    async def remove_failures(self, failures: Sequence[Failure]) -> None:
-        await self._erase(failures)
-
-    async def seals(self, prefix: str) -> AsyncGenerator[Sequence[RecordDigest], None]:
+    async def summaries(self, prefix: str) -> AsyncGenerator[Sequence[tuple[str, bytes]], None]:
         folder = self._folder(prefix.rpartition("/")[0])
-        start = folder if folder.startswith(self._by_name) else self._by_name
-        async with aclosing(self._list(start)) as pages:
-            async for entries in pages:
-                sources = [self._root + entry.folder[len(self._by_name) : -1] for entry in entries]
-                yield _seals(prefix, sources, entries)
-        async with aclosing(self._list(self._by_hash)) as pages:
-            async for entries in pages:
-                for first in range(0, len(entries), _READS_AT_ONCE):
-                    some = entries[first : first + _READS_AT_ONCE]
-                    values = await gather(self._read, some)
-                    yield _seals(prefix, [(v or {}).get("filed_under", "") for v in values], some)
+        for start in folder if folder.startswith(self._by_name) else self._by_name, self._by_hash:
+            async with aclosing(self._list(start)) as pages:
+                async for objects in pages:
+                    page = await self._summarise(objects)
+                    yield [item for item in page if item[0].startswith(prefix)]
+
+    async def _summarise(self, objects: Sequence[Resource]) -> list[tuple[str, bytes]]:
+        page, to_read = [], []
+        for stored in objects:
+            folder, _, name = stored.address.rpartition("/")
+            if folder.startswith(self._by_name) and (summary := _summary_in(name)):
+                page.append((self._root + folder[len(self._by_name) :], summary))
+            else:
+                to_read.append(stored)
+        parts = await gather(self._read_part, to_read, limit=_READS_AT_ONCE)
+        return page + [(part.source, summarise(part)) for part in parts if part and part.source]
 
     def _folder(self, source: str) -> str:
         source = canonical(source)
         if source.startswith(self._root):
-            folder = f"{self._by_name}{source.removeprefix(self._root)}/"
-            if _is_plain_path(source.removeprefix(self._root)) and _fits(folder):
+            relative = source.removeprefix(self._root)
+            folder = f"{self._by_name}{relative}/"
+            if _is_plain_path(relative) and _length(folder) <= _MAX_FOLDER_BYTES:
                 return folder
-        return f"{self._by_hash}{hashlib.sha256(source.encode()).hexdigest()[:32]}/"
+        return f"{self._by_hash}{_hash(source.encode())}/"
 
-    async def _list(self, prefix: str, deep: bool = True) -> AsyncGenerator[list[_Entry], None]:
+    def _address_of(self, record: Record) -> str:
+        folder, summary = self._folder(record.source), summarise(record)
+        name = base64.urlsafe_b64encode(summary).decode().rstrip("=") + _SUFFIX
+        if len(name) > min(_MAX_SEGMENT_BYTES, _MAX_KEY_BYTES - _length(folder)):
+            name = _LONG + _hash(summary) + _SUFFIX
+        return folder + name
+
+    def _index_of(self, record: Record) -> str | None:
+        if record.empty or not record.facts:
+            return None
+        return f"{self._by_content}{record.digest[:32]}/{_hash(record.source.encode())}{_SUFFIX}"
+
+    async def _list(self, prefix: str, deep: bool = True) -> AsyncGenerator[list[Resource], None]:
         async with aclosing(self._storage.list(prefix, None if deep else lambda _: False)) as pages:
             async for page in pages:
                 for address, reason in page.unreadable.items():
                     raise ServiceError(Code.UNAVAILABLE, f"cannot list {address}: {reason}")
-                yield [entry for stored in page.objects if (entry := _parse(stored))]
+                yield [stored for stored in page.objects if _is_record(stored.address)]
 
-    async def _entries(self, source: str) -> list[_Entry]:
-        folder = self._folder(source)
+    async def _objects_in(self, folder: str, at_most: int | None = None) -> list[Resource]:
+        found: list[Resource] = []
         async with aclosing(self._list(folder, deep=False)) as pages:
-            entries = [entry async for page in pages for entry in page if entry.folder == folder]
-        _remember(self._listed, folder, entries)
-        return entries
+            async for page in pages:
+                found += [stored for stored in page if "/" not in stored.address[len(folder) :]]
+                if at_most and len(found) >= at_most:
+                    break
+        return found[:at_most]
 
-    async def _read_records(self, source: str, *, failed: bool) -> dict[str, Mapping[str, Any]]:
-        for _ in range(3):
-            entries = [entry for entry in await self._entries(source) if entry.failed == failed]
-            values = await gather(self._read, entries)
-            found = [(v, e) for v, e in zip(values, entries, strict=True) if v is not None]
-            if len(found) == len(entries):  # Else one was replaced since the listing.
-                break
-        else:
-            raise ServiceError(Code.ABORTED, f"the records of {source} keep changing")
-        found = [pair for pair in found if pair[0]]  # Deleting a damaged record has it made anew.
-        # Workers that raced may have left two records under one key. Everyone keeps the same one.
-        found.sort(key=lambda pair: (str(pair[0].get("create_time")), pair[1].digests))
-        kept = {entry.key: entry for _, entry in found}
-        await self._delete([entry for entry in entries if kept.get(entry.key) is not entry])
-        return {entry.key: value for value, entry in found}
+    async def _read_part(self, stored: Resource) -> Record | None:
+        if (data := await self._read(stored)) is None:
+            return None
+        read = decode if stored.address.endswith(_SUFFIX) else decode_version_1
+        return read(data, stored.address)
 
-    async def _read(self, entry: _Entry) -> Mapping[str, Any] | None:
-        """None if the record has gone, and empty if it is damaged."""
+    async def _read(self, stored: Resource) -> bytes | None:
         try:
-            data = self._written.get(entry.stored)
-            value = orjson.loads(data or await self._storage.read(entry.stored, _MAX_RECORD_BYTES))
-        except orjson.JSONDecodeError:
-            return {}
+            return self._written.get(stored) or await self._storage.read(stored, _MAX_RECORD_BYTES)
         except ServiceError as error:
             if error.code is not Code.NOT_FOUND:
                 raise
             return None
-        return value if isinstance(value, dict) and "filed_under" in value else {}
 
-    async def _store(self, record: Association | Failure) -> None:
-        source, request, result, _ = record.seal()
-        name = f"{escape_path(record.key)}.{(request + result).hex()}.v{VERSION}.json"
-        folder = self._folder(source)
-        data = orjson.dumps(record.to_stored() | {"filed_under": source})
-        # Listed before the write, so that two racing workers do not delete each other's record.
-        earlier = self._listed[folder] if folder in self._listed else await self._entries(source)
-        replaced = [entry for entry in earlier if entry.key == record.key]
-        stored = await self._storage.write(folder + name, data, "application/json")
-        _remember(self._written, stored, data)
-        await self._delete([entry for entry in replaced if entry.stored.address != stored.address])
-        others = [entry for entry in earlier if entry.key != record.key]
-        added = _Entry(stored, folder, record.key, request + result)
-        _remember(self._listed, folder, [*others, added])
-
-    async def _erase(self, records: Sequence[Association | Failure]) -> None:
-        keys: dict[str, set[str]] = {}
-        for record in records:
-            keys.setdefault(record.seal()[0], set()).add(record.key)
-        for source, doomed in keys.items():
-            await self._delete([e for e in await self._entries(source) if e.key in doomed])
-
-    async def _delete(self, entries: Sequence[_Entry]) -> None:
-        if entries:
-            await gather(self._storage.delete, [entry.stored.address for entry in entries])
+    async def _write(self, address: str, data: bytes) -> None:
+        self._written[await self._storage.write(address, data, "application/json", _PRIVATE)] = data
+        if len(self._written) > _CACHED:
+            del self._written[next(iter(self._written))]
 
 
-def _remember(memory: dict[K, V], key: K, value: V) -> None:
-    memory[key] = value
-    if len(memory) > _REMEMBERED:
-        del memory[next(iter(memory))]
-
-
-def _parse(stored: Resource) -> _Entry | None:
-    """None for a file that is no record. Raises ServiceError for a record of a later release."""
-    cut = stored.address.rfind("/") + 1
-    if name := _NAME.fullmatch(stored.address, cut):
-        digests = bytes.fromhex(name["digests"])
-        return _Entry(stored, stored.address[:cut], unescape_path(name["key"]), digests)
-    if (version := _ANY_VERSION.search(stored.address)) and int(version[1]) > VERSION:
+def _is_record(address: str) -> bool:
+    """Raises ServiceError for a record of a later release."""
+    version = _ANY_VERSION.search(address[-20:])
+    if version and int(version[1]) > VERSION:
         raise ServiceError(
             Code.FAILED_PRECONDITION,
-            f"{stored.address} has format version {version[1]}, but this release reads up to "
+            f"{address} has format version {version[1]}, but this release reads up to "
             f"{VERSION}: upgrade thumbtrio",
         )
+    return bool(version)
+
+
+def _summary_in(name: str) -> bytes | None:
+    if name.endswith(_SUFFIX) and not name.startswith(_LONG):
+        with suppress(binascii.Error):
+            summary = base64.urlsafe_b64decode(name.removesuffix(_SUFFIX) + "==")
+            return summary if is_summary(summary) else None
     return None
 
 
-def _seals(prefix: str, sources: Sequence[str], entries: Sequence[_Entry]) -> list[RecordDigest]:
-    return [
-        (source, entry.digests[:8], entry.digests[8:], entry.failed)
-        for source, entry in zip(sources, entries, strict=True)
-        if source and source.startswith(prefix)
-    ]
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _is_plain_path(escaped: str) -> bool:
@@ -222,5 +195,5 @@ def _is_plain_path(escaped: str) -> bool:
     )
 
 
-def _fits(folder: str) -> bool:
-    return len(unescape_path(folder).encode(errors="surrogateescape")) <= _MAX_FOLDER_BYTES
+def _length(address: str) -> int:
+    return len(unescape_path(address).encode(errors="surrogateescape"))

@@ -16,11 +16,12 @@ from google.protobuf.struct_pb2 import Struct
 from thumbtrio.auth.credentials import FixedToken
 from thumbtrio.core.addresses import canonical, without_query
 from thumbtrio.core.errors import Code, ServiceError
-from thumbtrio.records.values import Association, read_resource
+from thumbtrio.records.association import Association, read_resource
 from thumbtrio.rpc import storage_api as api
 from thumbtrio.rpc.channel import Channel, Channels
 from thumbtrio.rpc.messages import read_value, runtime, write_struct
 from thumbtrio.rpc.storage_api import metadata
+from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.storage.omniverse.settings import StorageSettings
 
 T = TypeVar("T")
@@ -160,16 +161,13 @@ class MetadataAssociations:
         return [_outcome(deletion, results.get(index)) for index, deletion in enumerate(batch)]
 
     async def _retrying(self, call: Callable[..., Awaitable[T]], *args: object) -> T:
-        delay = self._settings.metadata_first_delay
-        for _ in range(self._settings.metadata_attempts - 1):
-            try:
-                return await call(*args)
-            except ServiceError as error:
-                if error.code not in _TRANSIENT:
-                    raise
-            await trio.sleep(min(delay, self._settings.metadata_max_delay))
-            delay *= 2
-        return await call(*args)
+        settings = self._settings
+        return await retry(
+            lambda: call(*args),
+            Backoff(settings.metadata_first_delay, settings.metadata_max_delay, jitter=False),
+            attempts=settings.metadata_attempts,
+            on=lambda error: error.code in _TRANSIENT,
+        )
 
 
 def _json(value: Any) -> object:

@@ -6,7 +6,7 @@ import attrs
 
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.records import Associations
-from thumbtrio.records.values import Association, resource_message
+from thumbtrio.records.association import Association, resource_message
 from thumbtrio.rpc.channel import Channel
 from thumbtrio.rpc.messages import runtime
 from thumbtrio.rpc.thumbnail_api import ASSOCIATE, thumbnail, write_specification
@@ -36,6 +36,9 @@ class RemoteAssociations:
             permanent = reply.failure_kind is thumbnail.AssociationFailureKind.PERMANENT
             code = Code.FAILED_PRECONDITION if permanent else Code.UNAVAILABLE
             raise ServiceError(code, reply.error_message or "the association was refused")
+
+    async def back_reference(self, thumbnail: str) -> Association | None:
+        return await self._metadata.back_reference(thumbnail)
 
     async def remove(self, associations: Sequence[Association]) -> Sequence[ServiceError | None]:
         return await self._metadata.remove(associations)

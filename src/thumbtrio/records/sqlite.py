@@ -1,95 +1,134 @@
 """The Ledger in a SQLite file."""
 
+import itertools
 import sqlite3
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import orjson
 
 from thumbtrio.core.addresses import canonical
 from thumbtrio.core.errors import ServiceError
-from thumbtrio.records.values import Association, Failure, RecordDigest
+from thumbtrio.records import Ledger
+from thumbtrio.records.digests import summarise
+from thumbtrio.records.encoding import VERSION, decode, decode_version_1, encode, filed_under
+from thumbtrio.records.record import Entry, Record, merged
 from thumbtrio.runtime.database import Database, Schema, open_database
 
-_SCHEMA = Schema(
-    application_id=0x7474_4C47,
-    version=1,
-    statements=[
-        """CREATE TABLE records (
-            source TEXT NOT NULL, request BLOB NOT NULL, result BLOB NOT NULL,
-            failed INTEGER NOT NULL, key TEXT NOT NULL, body BLOB NOT NULL
-        )""",
-        # A scan reads only this index, and never the much larger bodies.
-        "CREATE INDEX seals ON records (source, request, result, failed)",
-    ],
-    rebuild_advice="Delete the state folder and run again: the thumbnails will be made afresh.",
-)
 _PAGE = 2000
+_SAME_CONTENT = 4
+_TABLES = [
+    # An id is never used twice, so saving deletes only the rows that were loaded.
+    """CREATE TABLE IF NOT EXISTS sources (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        source TEXT NOT NULL, summary BLOB NOT NULL, digest BLOB, body BLOB NOT NULL
+    )""",
+    # A scan reads only this index, and never the much larger bodies.
+    "CREATE INDEX IF NOT EXISTS summaries ON sources (source, summary)",
+    "CREATE INDEX IF NOT EXISTS contents ON sources (digest)",
+]
 
 
-class SqliteLedger:
+class SqliteLedger(Ledger):
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def find(self, target: str) -> Sequence[Association]:
-        source = canonical(target)
-        return [Association.from_stored(source, *row) for row in await self._find(source, False)]
+    async def load(self, source: str) -> Record:
+        source = canonical(source)
+        query = "SELECT body, id FROM sources WHERE source = ?"
+        rows = await self._database.run(lambda db: db.execute(query, (source,)).fetchall())
+        return merged(source, filed_under(source, itertools.starmap(decode, rows)))
 
-    async def add(self, association: Association) -> None:
-        await self._put(association)
+    async def load_many(self, sources: Sequence[str]) -> Sequence[Record]:
+        query = (
+            "SELECT source, body, id FROM sources WHERE source IN (SELECT value FROM json_each(?))"
+        )
+        listed, parts = orjson.dumps(sources).decode(), defaultdict(list)
+        rows = await self._database.run(lambda db: db.execute(query, (listed,)).fetchall())
+        for source, body, number in rows:
+            parts[source].append(decode(body, number))
+        return [merged(source, filed_under(source, parts[source])) for source in sources]
 
-    async def remove(self, associations: Sequence[Association]) -> Sequence[ServiceError | None]:
-        await self._delete([(entry.target.address, entry.key) for entry in associations])
-        return [None] * len(associations)
+    async def save(self, before: Record, after: Record) -> Mapping[Entry, ServiceError]:
+        def replace(connection: sqlite3.Connection) -> None:
+            connection.executemany("DELETE FROM sources WHERE id = ?", zip(before.parts))
+            _insert(connection, after)
 
-    async def find_failures(self, source: str) -> Sequence[Failure]:
-        return [Failure.from_stored(value) for _, value in await self._find(source, True)]
+        await self._database.run(replace)
+        return {}
 
-    async def add_failure(self, failure: Failure) -> None:
-        await self._put(failure)
+    async def find_content(self, digest: str) -> Sequence[Record]:
+        query = "SELECT body, id FROM sources WHERE digest = ? ORDER BY id DESC LIMIT ?"
+        wanted = _short(digest), _SAME_CONTENT
+        rows = await self._database.run(lambda db: db.execute(query, wanted).fetchall())
+        return [record for row in rows if (record := decode(*row)).digest == digest]
 
-    async def remove_failures(self, failures: Sequence[Failure]) -> None:
-        await self._delete([(failure.source.address, failure.key) for failure in failures])
+    async def summaries(self, prefix: str) -> AsyncGenerator[Sequence[tuple[str, bytes]], None]:
+        after = (prefix, b"")
 
-    async def seals(self, prefix: str) -> AsyncGenerator[Sequence[RecordDigest], None]:
-        after = (prefix, b"", b"")
-
-        def next_page(connection: sqlite3.Connection) -> list[RecordDigest]:
+        def next_page(connection: sqlite3.Connection) -> list[tuple[str, bytes]]:
             return connection.execute(
-                "SELECT source, request, result, failed FROM records"
-                " WHERE (source, request, result) > (?, ?, ?) AND source < ?"
-                " ORDER BY source, request, result LIMIT ?",
+                "SELECT source, summary FROM sources WHERE (source, summary) > (?, ?)"
+                " AND source < ? ORDER BY source, summary LIMIT ?",
                 (*after, prefix + "\U0010ffff", _PAGE),
             ).fetchall()
 
         while page := await self._database.run(next_page):
             yield page
-            after = page[-1][:3]
+            after = page[-1]
 
-    async def _find(self, source: str, failed: bool) -> list[tuple[str, Any]]:
-        query = "SELECT key, body FROM records WHERE source = ? AND failed = ?"
-        rows = await self._database.run(lambda db: db.execute(query, (source, failed)).fetchall())
-        return [(key, orjson.loads(body)) for key, body in rows]
 
-    async def _put(self, record: Association | Failure) -> None:
-        seal, key, body = record.seal(), record.key, orjson.dumps(record.to_stored())
+def _insert(connection: sqlite3.Connection, record: Record) -> None:
+    if not record.empty:
+        digest = _short(record.digest) if record.facts else None
+        connection.execute(
+            "INSERT INTO sources (source, summary, digest, body) VALUES (?, ?, ?, ?)",
+            (record.source, summarise(record), digest, encode(record)),
+        )
 
-        def put(connection: sqlite3.Connection) -> None:
-            connection.execute("DELETE FROM records WHERE source = ? AND key = ?", (seal[0], key))
-            connection.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", (*seal, key, body))
 
-        await self._database.run(put)
+def _short(digest: str) -> bytes:
+    return bytes.fromhex(digest[:16])
 
-    async def _delete(self, keys: list[tuple[str, str]]) -> None:
-        statement = "DELETE FROM records WHERE source = ? AND key = ?"
-        await self._database.run(lambda db: db.executemany(statement, keys).close())
+
+def _migrate_some(connection: sqlite3.Connection) -> bool:
+    """Move a page of sources out of version 1's table. False once none is left."""
+    if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'records'").fetchone():
+        return False
+    for statement in _TABLES:
+        connection.execute(statement)
+    first = "SELECT source FROM records ORDER BY source LIMIT ?"
+    [last] = connection.execute(f"SELECT max(source) FROM ({first})", (_PAGE,)).fetchone()
+    if last is None:
+        connection.execute("DROP TABLE records")
+        return False
+    query = "SELECT source, body FROM records WHERE source <= ? ORDER BY source"
+    rows = connection.execute(query, (last,)).fetchall()
+    for source, group in itertools.groupby(rows, itemgetter(0)):
+        parts = filed_under(source, (decode_version_1(body, None) for _, body in group))
+        _insert(connection, merged(source, parts))
+    connection.execute("DELETE FROM records WHERE source <= ?", (last,))
+    return True
+
+
+_SCHEMA = Schema(
+    application_id=0x7474_4C47,
+    version=VERSION,
+    statements=_TABLES,
+    rebuild_advice="Delete the state folder and run again: the thumbnails will be made afresh.",
+    migrate_some=_migrate_some,
+    old_table="records",
+)
 
 
 @asynccontextmanager
-async def open_sqlite_ledger(path: Path | None) -> AsyncIterator[SqliteLedger]:
+async def open_sqlite_ledger(
+    path: Path | None, *, read_only: bool = False
+) -> AsyncIterator[SqliteLedger]:
     """With no path, the ledger is in memory and runs on virtual time."""
     # A power cut may lose the last records. The next scan then makes those thumbnails again.
-    async with open_database(path, _SCHEMA, sync_to_disk=False) as database:
+    async with open_database(path, _SCHEMA, sync_to_disk=False, read_only=read_only) as database:
         yield SqliteLedger(database)

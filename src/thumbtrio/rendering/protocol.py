@@ -6,6 +6,7 @@ from typing import Protocol, Self
 
 import attrs
 
+from thumbtrio.core.facts import Facts
 from thumbtrio.core.settings import byte_size, duration, integer, setting
 from thumbtrio.core.specification import Specification
 
@@ -40,16 +41,6 @@ class Thumbnail:
     data: bytes = attrs.field(repr=False)
     width: int
     height: int
-
-
-@attrs.frozen
-class Facts:
-    """What a source shows. The size is upright, and `thumbhash` is in Base64."""
-
-    kind: str
-    width: int
-    height: int
-    thumbhash: str
 
 
 class Cause(enum.Enum):

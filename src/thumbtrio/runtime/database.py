@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,15 +16,23 @@ from thumbtrio.runtime.threads import LINGER, run_briefly
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], Any]
 
+_OLDEST_SQLITE = (3, 35)  # For RETURNING.
+
 
 @attrs.frozen
 class Schema:
-    """The tables of one kind of file. `application_id` tells the kinds apart."""
+    """The tables of one kind of file. `application_id` tells the kinds apart.
+
+    While the file has `old_table`, `migrate_some` is called, each time in a transaction of its own,
+    until it returns False. So a migration that was killed carries on where it stopped.
+    """
 
     application_id: int
     version: int
     statements: Sequence[str]
     rebuild_advice: str
+    migrate_some: Callable[[sqlite3.Connection], bool] = lambda connection: False
+    old_table: str = ""
 
 
 class Database:
@@ -44,14 +52,21 @@ class Database:
 
 @asynccontextmanager
 async def open_database(
-    path: Path | None, schema: Schema, *, sync_to_disk: bool = True
+    path: Path | None, schema: Schema, *, sync_to_disk: bool = True, read_only: bool = False
 ) -> AsyncIterator[Database]:
     """Open or create the file. Raises ServiceError if it is damaged, foreign or too new.
 
     A commit survives a killed process, and with `sync_to_disk` a power cut too. With no path the
-    database is in memory and uses no thread, so it runs on virtual time.
+    database is in memory and uses no thread, so it runs on virtual time. With `read_only`, a file
+    of an earlier version is left as it is, and a temporary copy is migrated.
     """
 
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise ServiceError(
+            Code.FAILED_PRECONDITION,
+            f"this Python has SQLite {sqlite3.sqlite_version}, and thumbtrio needs 3.35 or later. "
+            "The Pythons that uv installs have it",
+        )
     # While a commit waits for the disk, the loop has the GIL to itself and other work to do.
     in_thread = trio.to_thread.run_sync if sync_to_disk else run_briefly
     linger = LINGER if path and not sync_to_disk else 0
@@ -70,7 +85,21 @@ async def open_database(
     async def run_batch(batch: list[tuple[Work, bool]]) -> list[Any]:
         return await call(lambda: commit(batch))
 
-    with closing(await call(lambda: _connect(path, schema, sync_to_disk))) as connection:
+    def migrate_some() -> bool:
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            connection.execute(f"PRAGMA user_version = {schema.version}")
+            return schema.migrate_some(connection)
+
+    with ExitStack() as stack:
+        connection = await call(lambda: _connect(path, schema, sync_to_disk))
+        stack.callback(connection.close)
+        if await call(lambda: _has_table(connection, schema.old_table)):
+            if read_only:
+                connection = await call(lambda: _temporary_copy(connection))
+                stack.callback(connection.close)
+            while await call(migrate_some):
+                pass
         async with open_batcher(run_batch, max_size=1024, linger=linger) as batcher:
             yield Database(batcher)
 
@@ -94,6 +123,18 @@ def _connect(path: Path | None, schema: Schema, sync_to_disk: bool) -> sqlite3.C
         connection.close()
         raise
     return connection
+
+
+def _has_table(connection: sqlite3.Connection, name: str) -> bool:
+    return bool(
+        connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall()
+    )
+
+
+def _temporary_copy(connection: sqlite3.Connection) -> sqlite3.Connection:
+    copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+    connection.backup(copy)
+    return copy
 
 
 def _set_sync(connection: sqlite3.Connection, sync: bool) -> None:

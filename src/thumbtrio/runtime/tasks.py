@@ -74,21 +74,26 @@ async def until(event: trio.Event) -> AsyncIterator[None]:
             yield
 
 
-async def gather(call: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
-    """Call for all items at once. The first failure cancels the rest and is raised as itself."""
+async def gather(
+    call: Callable[[T], Awaitable[R]], items: Iterable[T], *, limit: int | None = None
+) -> list[R]:
+    """Call for all items, `limit` at once. The first failure cancels the rest, and is raised."""
     results: dict[int, R] = {}
     failures: list[Exception] = []
 
-    async def run(index: int, item: T) -> None:
+    async def run() -> None:
         try:
-            results[index] = await call(item)
+            for index, item in waiting:
+                results[index] = await call(item)
         except Exception as error:
             failures.append(error)
             nursery.cancel_scope.cancel()
 
+    listed = list(items)
+    waiting = enumerate(listed)
     async with trio.open_nursery() as nursery:
-        for index, item in enumerate(items):
-            nursery.start_soon(run, index, item)
+        for _ in listed[:limit]:
+            nursery.start_soon(run)
     if failures:
         raise failures[0]
     return [results[index] for index in range(len(results))]

@@ -1,5 +1,6 @@
 """The Storage protocol. Its adapters are the submodules; every failure is a ServiceError."""
 
+import enum
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Protocol
 
@@ -30,6 +31,12 @@ class WriteOptions:
 PLAIN = WriteOptions()
 
 
+class Presence(enum.Enum):
+    PRESENT = enum.auto()
+    DELETED = enum.auto()  # The marker or the folder has gone, and the disk is still there.
+    UNMOUNTED = enum.auto()
+
+
 class Unmounted(ServiceError):
     """The folder at `address` is not the one that was scanned: its disk seems to have gone."""
 
@@ -39,7 +46,7 @@ class Unmounted(ServiceError):
 
 
 class Storage(Protocol):
-    """An adapter inherits the two methods that have a body, unless it has more to do."""
+    """An adapter inherits the methods that have a body, unless it has more to do."""
 
     async def stat(self, address: str) -> Resource | None:
         """The current version, under the address as given. None only if it is surely absent."""
@@ -62,6 +69,17 @@ class Storage(Protocol):
         `folders` is from the file's `Origin` when it was last seen, or blank if that is unknown.
         """
         return
+
+    async def prepare(self) -> None:
+        """Call once before writing."""
+        return
+
+    async def presence(self) -> Presence:
+        """Whether the place that is written to is still there."""
+        return Presence.PRESENT
+
+    async def ignores_case(self) -> bool:
+        return False
 
     async def delete(self, address: str) -> None:
         """Deleting what is absent succeeds."""

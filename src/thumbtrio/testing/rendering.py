@@ -4,13 +4,19 @@ from collections.abc import Sequence
 
 import trio
 
+from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import Specification
-from thumbtrio.records.values import recipe
-from thumbtrio.rendering.protocol import Cause, Facts, Limits, Rendered, RenderError, Thumbnail
+from thumbtrio.rendering.protocol import Cause, Limits, Rendered, RenderError, Thumbnail
+from thumbtrio.rendering.signature import signed
+
+_FACTS = Facts("image", 640, 480, "IAgCBYCIiIiIiIiIiIiIiIiIiIiI")
 
 
 class FakeRenderer:
-    """A source that starts with `corrupt` is refused. `decoded` lists each source it was given."""
+    """A source that starts with `corrupt` is refused, and one with `crash` kills its process.
+
+    `decoded` lists each source that it was given.
+    """
 
     def __init__(self, seconds: float = 0) -> None:
         self.limits = Limits()
@@ -20,20 +26,24 @@ class FakeRenderer:
     @staticmethod
     def thumbnail_of(source: bytes, specification: Specification) -> bytes:
         """What `render` makes. The part of a source after a `#` does not show in its thumbnail."""
-        return source.partition(b"#")[0] + b" as " + recipe(specification).encode()
+        recipe = " ".join(map(str, specification.to_message().values()))
+        return signed(source.partition(b"#")[0] + b" as " + recipe.encode())
 
     async def render(
         self, source: bytes, specifications: Sequence[Specification]
     ) -> Sequence[Thumbnail | RenderError]:
+        return (await self.convert(source, specifications)).results
+
+    async def convert(self, source: bytes, specifications: Sequence[Specification]) -> Rendered:
         self.decoded.append(source)
         await trio.sleep(self._seconds)
         if source.startswith(b"corrupt"):
-            return [RenderError(Cause.CORRUPT, "the picture is corrupt")] * len(specifications)
-        return [Thumbnail(self.thumbnail_of(source, s), s.width, s.height) for s in specifications]
-
-    async def convert(self, source: bytes, specifications: Sequence[Specification]) -> Rendered:
-        results = await self.render(source, specifications)
-        if source.startswith(b"corrupt"):
             error = RenderError(Cause.CORRUPT, "the picture is corrupt")
-            return Rendered.failed(error, len(specifications))
-        return Rendered(Facts("image", 640, 480, "IAgCBYCIiIiIiIiIiIiIiIiIiIiI"), results)
+        elif source.startswith(b"crash"):
+            error = RenderError(Cause.CRASHED, "the render process died")
+        else:
+            made = [
+                Thumbnail(self.thumbnail_of(source, s), s.width, s.height) for s in specifications
+            ]
+            return Rendered(_FACTS, made)
+        return Rendered.failed(error, len(specifications))

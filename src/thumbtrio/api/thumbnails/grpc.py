@@ -19,8 +19,8 @@ from thumbtrio.api.thumbnails.requests import (
 from thumbtrio.api.thumbnails.service import Thumbnails, entry_message
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.specification import Specification
-from thumbtrio.pipeline.stores import Stores
-from thumbtrio.records.values import GENERATED, MANUAL, resource_message
+from thumbtrio.pipeline.caller import Caller
+from thumbtrio.records.association import GENERATED, MANUAL, resource_message
 from thumbtrio.rpc import thumbnail_api as api
 from thumbtrio.rpc.introspection import Listing
 from thumbtrio.rpc.messages import Method, runtime, write_struct
@@ -54,7 +54,7 @@ class _Handlers:
     thumbnails: Thumbnails
 
     def route(
-        self, method: Method[Any, Any], operation: Callable[[Stores, Any, Metadata], Awaitable[Any]]
+        self, method: Method[Any, Any], operation: Callable[[Caller, Any, Metadata], Awaitable[Any]]
     ) -> Route:
         async def run(stream: ServerStream[Any, Any]) -> Any:
             caller = await self.thumbnails.authenticate(stream.metadata.get("authorization"))
@@ -63,7 +63,7 @@ class _Handlers:
         return Route(method, run, is_unary=True)
 
     async def create(
-        self, caller: Stores, request: wire.CreateThumbnailsRequest, _: Metadata
+        self, caller: Caller, request: wire.CreateThumbnailsRequest, _: Metadata
     ) -> Any:
         wanted = [
             {"image_to_image": _image(one.image_to_image, f"specifications[{index}]")}
@@ -82,7 +82,7 @@ class _Handlers:
         ]
         return _Created(failed=failed)
 
-    async def find(self, caller: Stores, request: wire.GetThumbnailsRequest, _: Metadata) -> Any:
+    async def find(self, caller: Caller, request: wire.GetThumbnailsRequest, _: Metadata) -> Any:
         query = ListRequest.read(_fields(request, *ListRequest.model_fields))
         response = _Listed()
         for entry in await self.thumbnails.find(caller, query):
@@ -95,7 +95,7 @@ class _Handlers:
         return response
 
     async def associate(
-        self, caller: Stores, request: wire.AssociateThumbnailRequest, metadata: Metadata
+        self, caller: Caller, request: wire.AssociateThumbnailRequest, metadata: Metadata
     ) -> Any:
         fields = _fields(request, "target_type") | {
             "thumbnail": _resource(request.thumbnail),
@@ -113,7 +113,7 @@ class _Handlers:
         return _Associated(success=True)
 
     async def disassociate(
-        self, caller: Stores, request: wire.DisassociateThumbnailRequest, _: Metadata
+        self, caller: Caller, request: wire.DisassociateThumbnailRequest, _: Metadata
     ) -> Any:
         fields = _fields(request, "target_type")
         for name in ("association_target", "thumbnail"):

@@ -27,13 +27,13 @@ from thumbtrio.api.thumbnails.requests import (
 )
 from thumbtrio.api.thumbnails.service import Thumbnails, entry_message
 from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.pipeline.caller import Caller
 from thumbtrio.pipeline.jobs import Job
-from thumbtrio.pipeline.stores import Stores
-from thumbtrio.records.values import Association, resource_message
+from thumbtrio.records.association import Association, resource_message
 
 log = logging.getLogger(__name__)
 
-Operation = Callable[[Stores, Request], Awaitable[Response]]
+Operation = Callable[[Caller, Request], Awaitable[Response]]
 
 TIME_LIMIT = 120
 _STATUSES = {
@@ -119,7 +119,7 @@ class _Handlers:
 
         return Route(path, answer, methods=list(operations))
 
-    async def create(self, caller: Stores, request: Request) -> Response:
+    async def create(self, caller: Caller, request: Request) -> Response:
         results = await self.thumbnails.create(caller, CreateRequest.read(await _body(request)))
         succeeded, failed = [], []
         for specification, result in results:
@@ -130,13 +130,13 @@ class _Handlers:
                 failed.append({**item, "error_message": result.message})
         return _json(202, {"succeeded": succeeded, "failed": failed})
 
-    async def find(self, caller: Stores, request: Request) -> Response:
+    async def find(self, caller: Caller, request: Request) -> Response:
         query = ListRequest.read(_query(request))
         entries = await self.thumbnails.find(caller, query)
         address = query.association_target_resource_address
         return _json(200, {"thumbnails": [_listed(entry, address) for entry in entries]})
 
-    async def associate(self, caller: Stores, request: Request) -> Response:
+    async def associate(self, caller: Caller, request: Request) -> Response:
         try:
             await self.thumbnails.associate(caller, AssociateRequest.read(await _body(request)))
         except ServiceError as error:
@@ -145,7 +145,7 @@ class _Handlers:
             return _refusal(500, error.message)
         return Response(status_code=204)
 
-    async def disassociate(self, caller: Stores, request: Request) -> Response:
+    async def disassociate(self, caller: Caller, request: Request) -> Response:
         query = DisassociateRequest.read(_query(request))
         nothing: dict[str, list[object]] = {"succeeded": [], "failed": []}
         try:

@@ -1,4 +1,4 @@
-"""The Thumbnail API's four operations, whichever face they were asked through.
+"""The Thumbnail API's four operations, over REST or gRPC.
 
 Storage sees the caller's own token, and so decides what the caller may do. An operation raises
 INVALID_ARGUMENT or UNAUTHENTICATED, and otherwise only what its docstring says.
@@ -27,11 +27,13 @@ from thumbtrio.core.addresses import Resource, canonical, is_below, url_form
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.events import text_field
 from thumbtrio.core.specification import Specification
+from thumbtrio.core.variant import Variant
+from thumbtrio.pipeline.caller import Caller
+from thumbtrio.pipeline.draft import Draft
 from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.orchestrator import Orchestrator
-from thumbtrio.pipeline.retirement import retire_stale
-from thumbtrio.pipeline.stores import Stores, generated_at
-from thumbtrio.records.values import GENERATED, Association, TargetType
+from thumbtrio.records.association import GENERATED, Association, TargetType
+from thumbtrio.records.record import Entry
 
 log = logging.getLogger(__name__)
 
@@ -53,35 +55,35 @@ class Thumbnails:
     orchestrator: Orchestrator
     prefixes: Sequence[str]
     verifier: Verifier
-    stores_for: Callable[[str], Stores]
+    stores_for: Callable[[str], Caller]
 
     @property
     def defaults(self) -> Mapping[str, Any]:
-        return self.orchestrator.layout.specifications[0].to_message()
+        return self.orchestrator.layout.variants[0].specification.to_message()
 
-    async def authenticate(self, authorization: str | None) -> Stores:
+    async def authenticate(self, authorization: str | None) -> Caller:
         if (token := bearer_token(authorization)) is None:
             raise missing_token()
         await self.verifier.verify(token)
         return self.stores_for(token)
 
     async def create(
-        self, caller: Stores, request: CreateRequest
+        self, caller: Caller, request: CreateRequest
     ) -> list[tuple[Specification, Job | ServiceError]]:
         """Raises PERMISSION_DENIED, NOT_FOUND, or UNAVAILABLE if no job was published."""
         specifications = [
             self._resolve(wanted.image_to_image, f"specifications[{index}].image_to_image")
             for index, wanted in enumerate(request.specifications or ())
-        ] or self.orchestrator.layout.specifications
+        ] or [variant.specification for variant in self.orchestrator.layout.variants]
         address = request.resource_address.strip()
         with _asking_storage(address, {Code.PERMISSION_DENIED, Code.NOT_FOUND}):
-            source = await caller.sources.stat(address)
+            source = await caller.stores.sources.stat(address)
         if source is None:
             raise ServiceError(Code.NOT_FOUND, _REFUSALS[Code.NOT_FOUND])
         if self.prefixes and not any(is_below(address, prefix) for prefix in self.prefixes):
             # No worker would get the job, and none may read there.
             raise ServiceError(Code.PERMISSION_DENIED, "This service does not cover that address")
-        results = await self.orchestrator.dispatch(source, specifications)
+        results = await self.orchestrator.dispatch(source, [*map(Variant, specifications)])
         errors = [result for result in results if isinstance(result, ServiceError)]
         if errors:
             log.warning("[API] %d jobs for %s were not queued: %s", len(errors), address, errors[0])
@@ -89,7 +91,7 @@ class Thumbnails:
             raise ServiceError(Code.UNAVAILABLE, f"No thumbnail was queued: {errors[0]}")
         return list(zip(specifications, results, strict=True))
 
-    async def find(self, caller: Stores, request: ListRequest) -> list[Association]:
+    async def find(self, caller: Caller, request: ListRequest) -> list[Association]:
         """Raises PERMISSION_DENIED or UNAVAILABLE."""
         address = request.association_target_resource_address
         with _asking_storage(address, {Code.PERMISSION_DENIED}):
@@ -103,7 +105,7 @@ class Thumbnails:
         return sorted(matching, key=lambda entry: entry.thumbnail.address)[:MAX_ITEMS]
 
     async def associate(
-        self, caller: Stores, request: AssociateRequest, *, retire: bool = True
+        self, caller: Caller, request: AssociateRequest, *, retire: bool = True
     ) -> None:
         """Raises PERMISSION_DENIED or NOT_FOUND, which are final, or UNAVAILABLE."""
         target, thumbnail = request.association_target.resource(), request.thumbnail.resource()
@@ -119,7 +121,7 @@ class Thumbnails:
             await self._retire_predecessors(caller, target, association)
 
     async def disassociate(
-        self, caller: Stores, request: DisassociateRequest
+        self, caller: Caller, request: DisassociateRequest
     ) -> tuple[Resource, ServiceError | None] | None:
         """The thumbnail, if it was associated, and why it still is. Raises UNAVAILABLE."""
         address = request.association_target_resource_address
@@ -128,8 +130,8 @@ class Thumbnails:
         wanted = canonical(request.thumbnail_resource_address)
         for entry in entries:
             if entry.thumbnail.address == wanted:
-                errors = await caller.disassociate([entry])
-                return entry.thumbnail, _for_caller(errors[0], _REFUSALS) if errors else None
+                error = await caller.disassociate(entry)
+                return entry.thumbnail, _for_caller(error, _REFUSALS) if error else None
         return None
 
     def _resolve(self, wanted: WantedImage, field: str) -> Specification:
@@ -144,23 +146,28 @@ class Thumbnails:
         return message
 
     async def _retire_predecessors(
-        self, caller: Stores, target: Resource, association: Association
+        self, caller: Caller, target: Resource, association: Association
     ) -> None:
         """The association stands whatever happens here; the next one tries again."""
-        if not self.orchestrator.layout.owns(target.address, association):
+        if not self.orchestrator.layout.owns(target.address, Entry.of(association)):
             return
         destination = association.thumbnail.address
         try:
             with trio.fail_after(_RETIRING_SECONDS):
-                entries = generated_at(await caller.associations.find(target.address), destination)
-                if len(entries) > 1:
-                    await retire_stale(caller, entries, await caller.outputs.stat(destination))
+                draft = Draft(caller.stores, await caller.stores.records.load(target.address))
+                entries = draft.record.entries_at(destination)
+                blob = await caller.stores.outputs.stat(destination) if len(entries) > 1 else None
+                # With none live, all stay: they are the only proof that the blob is ours.
+                live = [e for e in entries if blob and e.thumbnail.identity == blob.identity]
+                draft.drop([entry for entry in entries if live and entry not in live])
+                for refusal in await draft.save():
+                    raise refusal
         except (ServiceError, trio.TooSlowError) as error:
             log.warning("[API] Earlier entries for %s remain: %r", destination, error)
 
 
 def entry_message(entry: Association, target_address: str) -> dict[str, Any]:
-    """An entry as both faces list it, under the caller's spelling. What is blank is left out."""
+    """An entry as REST and gRPC list it, under the caller's spelling. What is blank is left out."""
     message: dict[str, Any] = {
         "target_type": entry.target_type.value,
         "association_target": _resource(target_address, entry.target.identity),

@@ -23,7 +23,9 @@ from thumbtrio.client.remote import ConnectSettings, open_remote
 from thumbtrio.core.errors import Code, ServiceError, UsageError
 from thumbtrio.core.logs import log_to_terminal
 from thumbtrio.core.settings import boolean, setting
-from thumbtrio.mirror.places import QUEUE_FILE, locate
+from thumbtrio.mirror.databases import QUEUE_FILE
+from thumbtrio.mirror.locations import state_of
+from thumbtrio.mirror.schemes import find_location
 from thumbtrio.rpc.endpoints import Endpoint, endpoint
 from thumbtrio.runtime.bridge import open_bridge
 from thumbtrio.runtime.tasks import until
@@ -47,9 +49,8 @@ def _address(text: str) -> Address:
 
 def _queue_file(location: str) -> Path:
     path = Path(os.path.expanduser(location))
-    # The state folder follows from --out alone, so any bucket can stand in for SOURCE.
     outs = (f"{location.rstrip('/')}/.thumbs", location) if location else ()
-    states = [locate("s3://-", out).state for out in outs]
+    states = [state_of(find_location("out", out)).path for out in outs]
     for file in (*(state / QUEUE_FILE for state in (*states, path)), path):
         if location and os.path.isfile(file):
             return file

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import MAX_SIDE, Format, Specification
 from thumbtrio.rendering.imaging.decoders import open_decoder
 from thumbtrio.rendering.imaging.drawing import draw
@@ -18,7 +19,6 @@ from thumbtrio.rendering.imaging.picture import Picture
 from thumbtrio.rendering.imaging.thumbhash import GRID, thumbhash
 from thumbtrio.rendering.protocol import (
     Cause,
-    Facts,
     Limits,
     Rendered,
     RenderError,

@@ -1,7 +1,6 @@
 """Folders on disk as Storage: SOURCE, which is only read, and --out."""
 
 from thumbtrio.storage.folder.files import MARKER
-from thumbtrio.storage.folder.presence import Presence
 from thumbtrio.storage.folder.storage import (
     OutputFolder,
     SourceFolder,
@@ -12,7 +11,6 @@ from thumbtrio.storage.folder.storage import (
 __all__ = [
     "MARKER",
     "OutputFolder",
-    "Presence",
     "SourceFolder",
     "open_folder",
     "open_output_folder",

@@ -16,7 +16,7 @@ from pathlib import Path
 from thumbtrio.core.access import NO_ORIGIN
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.errors import Code, ServiceError
-from thumbtrio.storage import WriteOptions
+from thumbtrio.storage import Presence, WriteOptions
 from thumbtrio.storage.folder import listing
 from thumbtrio.storage.folder.files import (
     ABSENT,
@@ -33,7 +33,7 @@ from thumbtrio.storage.folder.files import (
 )
 from thumbtrio.storage.folder.mounts import Disk, disk_at
 from thumbtrio.storage.folder.permissions import Permissions, TooOpen, current_umask
-from thumbtrio.storage.folder.presence import MarkerCheck, Presence
+from thumbtrio.storage.folder.presence import MarkerCheck
 from thumbtrio.storage.folder.spelling import Spellings, ignores_case
 
 SCRATCH = ".thumbtrio-tmp"

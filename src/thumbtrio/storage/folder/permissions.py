@@ -59,7 +59,7 @@ class Permissions:
         kept = stat.S_IMODE(status.st_mode) & ~0o077
         if (mode := self.options.mode) is not None:
             self._change_mode(fd, status, kept | mode & 0o066 | (mode & 0o044) >> 2)
-        else:
+        elif not self.options.access or height < len(self.options.access.folders):
             folder = self._folder(height)
             self._admit(fd, status, kept, folder.list, folder.enter)
 

@@ -1,20 +1,14 @@
 """Tells an --out that was deleted from one that went away with its disk."""
 
-import enum
 import os
 from pathlib import Path
 
 import attrs
 
+from thumbtrio.storage import Presence
 from thumbtrio.storage.folder.absence import Directory
 from thumbtrio.storage.folder.files import MARKER, is_file, status_of
 from thumbtrio.storage.folder.mounts import disk_at
-
-
-class Presence(enum.Enum):
-    PRESENT = enum.auto()
-    DELETED = enum.auto()  # The marker or the folder has gone, and the disk is still there.
-    UNMOUNTED = enum.auto()
 
 
 @attrs.frozen

@@ -15,11 +15,10 @@ from thumbtrio.core.addresses import Resource, escape_path, unescape_path
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.runtime.batching import Batcher, open_batcher
 from thumbtrio.runtime.threads import LINGER, run_briefly
-from thumbtrio.storage import PLAIN, Page, Storage, Unmounted, WriteOptions, too_large
+from thumbtrio.storage import PLAIN, Page, Presence, Storage, Unmounted, WriteOptions, too_large
 from thumbtrio.storage.folder.absence import AbsenceCheck
 from thumbtrio.storage.folder.output import OutputTree
 from thumbtrio.storage.folder.permissions import TooOpen
-from thumbtrio.storage.folder.presence import Presence
 from thumbtrio.storage.folder.source import SourceTree
 
 T = TypeVar("T")

@@ -45,6 +45,7 @@ class Reply:
     etag: str
     length: int
     body: bytes
+    headers: Mapping[str, str]
 
 
 class _Bucket:
@@ -137,7 +138,9 @@ class Client:
                 limit = request.max_bytes if response.status == 200 else _MAX_REPLY_BYTES
                 body = b"" if request.method == "HEAD" else await _read(response, limit)
                 etag = response.headers.get("ETag", "").strip('"')
-                return Reply(response.status, etag, response.content_length or 0, body)
+                return Reply(
+                    response.status, etag, response.content_length or 0, body, response.headers
+                )
         except TimeoutError:
             raise ServiceError(Code.DEADLINE_EXCEEDED, f"{request.address}: timed out") from None
         except aiohttp.ClientError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 from urllib.parse import unquote_plus
 from xml.etree import ElementTree
@@ -26,7 +27,10 @@ class S3Storage(Storage):
         if address.endswith("/"):
             return None
         reply = await self._call(Request("HEAD", address))
-        return None if reply.status == 404 else Resource(address, reply.etag, reply.length)
+        if reply.status == 404:
+            return None
+        modified = parsedate_tz(reply.headers.get("Last-Modified"))
+        return Resource(address, reply.etag, reply.length, mktime_tz(modified) if modified else 0)
 
     async def read(self, version: Resource, max_bytes: int) -> bytes:
         condition = {"If-Match": f'"{version.identity}"'}
@@ -41,8 +45,18 @@ class S3Storage(Storage):
         self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN
     ) -> Resource:
         headers = {"Content-Type": content_type}
+        if options.cache_control:
+            headers["Cache-Control"] = options.cache_control
         reply = await self._call(Request("PUT", _of_object(address), headers=headers, body=data))
         return Resource(address, reply.etag, len(data))
+
+    async def amend(self, version: Resource, content_type: str, options: WriteOptions) -> Resource:
+        """An object's headers can be changed only by writing it again."""
+        reply = await self._call(Request("HEAD", version.address))
+        if reply.headers.get("Cache-Control") == options.cache_control:
+            return version
+        data = await self.read(version, reply.length)
+        return await self.write(version.address, data, content_type, options)
 
     async def delete(self, address: str) -> None:
         try:

@@ -1,13 +1,18 @@
-"""What every Associations adapter promises, and what a Ledger promises besides."""
+"""What every Associations adapter promises, and what every Ledger does."""
 
 from contextlib import aclosing
 
+import attrs
 import pytest
 
 from thumbtrio.core.addresses import Resource
+from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import Specification
+from thumbtrio.core.variant import Variant
 from thumbtrio.records import Associations, Ledger
-from thumbtrio.records.values import Association, Failure, RecordDigest
+from thumbtrio.records.association import Association
+from thumbtrio.records.digests import summarise
+from thumbtrio.records.record import Entry, Failure, Record
 
 _SMALL, _LARGE = Specification(256, 256), Specification(512, 512)
 
@@ -69,32 +74,60 @@ class AssociationsConformance:
         assert await _found(associations, root + "a.jpg") == []
 
 
-class LedgerConformance(AssociationsConformance):
-    async def test_one_failure_for_each_specification(
-        self, associations: Ledger, root: str
-    ) -> None:
+def _record(source: str, identity: str = "s-1", digest: str = "ab" * 32) -> Record:
+    thumbnail = Resource(source + ".webp", f"t-{identity}", 100)
+    entry = Entry(thumbnail, Variant(_SMALL, "card", 0o640), identity, "origin", "v", 256, 128)
+    failure = Failure(Variant(_LARGE), identity, "disk full", retry_at=5)
+    return Record(source, identity, digest, Facts("image", 2, 1, "AA=="), "", (entry,), (failure,))
+
+
+@pytest.mark.trio
+class LedgerConformance:
+    """Supply the same two fixtures: `associations` is the ledger."""
+
+    async def test_a_record_is_replaced_whole(self, associations: Ledger, root: str) -> None:
         source = root + "a.jpg"
-        newer = Failure(Resource(source, "s-2"), _SMALL, "cut short", "renderer 1")
-        large = Failure(Resource(source, "s-1"), _LARGE, "disk full")
-        for failure in (Failure(Resource(source, "s-1"), _SMALL, "empty"), large, newer):
-            await associations.add_failure(failure)
-        assert set(await associations.find_failures(source)) == {newer, large}
-        assert await _found(associations, source) == []
-        await associations.remove_failures([large])
-        assert list(await associations.find_failures(source)) == [newer]
+        for other in ("a.jpg2", "a.jpg/b.jpg"):
+            await _put(associations, _record(root + other))
+        for record in (_record(source), _record(source, "s-2"), Record(source)):
+            await _put(associations, record)
+            loaded = await associations.load(source)
+            assert (loaded, loaded.untidy) == (record, False)
+            assert list(await associations.load_many([source])) == [record]
 
-    async def test_seals_cover_the_prefix(self, associations: Ledger, root: str) -> None:
-        entry, failure = (
-            _entry(root + "d/a.jpg"),
-            Failure(Resource(root + "d/e/b", "s"), _SMALL, ""),
-        )
-        await associations.add(entry)
-        await associations.add(_entry(root + "d2/c.jpg"))
-        await associations.add_failure(failure)
-        assert await _seals(associations, root + "d/") == [entry.seal(), failure.seal()]
-        assert len(await _seals(associations, root)) == 3
+    async def test_any_spelling_finds_a_record(self, associations: Ledger, root: str) -> None:
+        await _put(associations, record := _record(root + "a%20b/%C3%A9%5B1%5D.jpg"))
+        assert await associations.load(root + "a b/\u00e9[1].jpg") == record
+
+    async def test_racing_saves_lose_no_entry(self, associations: Ledger, root: str) -> None:
+        source = root + "a.jpg"
+        before = await associations.load(source)
+        records = _record(source), _record(source, "s-2")
+        for record in records:
+            await associations.save(before, record)
+        both = await associations.load(source)
+        assert ({*both.entries}, both.untidy) == ({r.entries[0] for r in records}, True)
+        await associations.save(both, records[1])
+        assert await associations.load(source) == records[1]
+
+    async def test_content_is_found_by_digest(self, associations: Ledger, root: str) -> None:
+        first, second = _record(root + "a.jpg"), _record(root + "b.jpg", digest="cd" * 32)
+        await _put(associations, first)
+        await _put(associations, second)
+        assert list(await associations.find_content(first.digest)) == [first]
+        await _put(associations, Record(first.source))
+        assert list(await associations.find_content(first.digest)) == []
+
+    async def test_summaries_cover_the_prefix(self, associations: Ledger, root: str) -> None:
+        records = [_record(root + name) for name in ("d/a.jpg", "d/e/%FF", "d2/c.jpg")]
+        records[0] = attrs.evolve(records[0], entries=records[0].entries * 30)
+        for record in records:
+            await _put(associations, record)
+        for prefix, expected in (root + "d/", records[:2]), (root, records):
+            async with aclosing(associations.summaries(prefix)) as pages:
+                found = sorted([summary async for page in pages for summary in page])
+            assert found == [(record.source, summarise(record)) for record in expected]
 
 
-async def _seals(ledger: Ledger, prefix: str) -> list[RecordDigest]:
-    async with aclosing(ledger.seals(prefix)) as pages:
-        return sorted([seal async for page in pages for seal in page])
+async def _put(ledger: Ledger, record: Record) -> None:
+    assert await ledger.save(await ledger.load(record.source), record) == {}

@@ -1,4 +1,4 @@
-"""The records that tie thumbnails to sources, in the reference service's format."""
+"""What ties one thumbnail to its source on Omniverse and in events, in the reference's format."""
 
 import enum
 import hashlib
@@ -7,21 +7,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import attrs
-from xxhash import xxh3_64_digest
 
 from thumbtrio.core.addresses import Resource, canonical
 from thumbtrio.core.events import ASSOCIATED, DISASSOCIATED, Event, text_field, utc_now
-from thumbtrio.core.logs import printable
 from thumbtrio.core.specification import Specification
 
 GENERATED = "IMAGE_TO_IMAGE"
 MANUAL = "MANUAL"
-
-RecordDigest = tuple[str, bytes, bytes, bool]
-"""A record, boiled down for a scan: source address, `request_digest`, `result_digest`, failed.
-
-A plain tuple, because a scan handles one for every thumbnail.
-"""
 
 
 class TargetType(enum.Enum):
@@ -93,12 +85,6 @@ class Association:
         except ValueError:
             return None
 
-    def seal(self) -> RecordDigest:
-        specification = self.generated_with()
-        source, thumbnail = self.target, self.thumbnail
-        request = request_digest(source, recipe(specification) if specification else "")
-        return source.address, request, result_digest(thumbnail.address, thumbnail.identity), False
-
     def associated_event(self) -> Event:
         return Event(ASSOCIATED, self._message(), self.target.address)
 
@@ -116,56 +102,6 @@ class Association:
             "target_type": self.target_type.value,
             "specification": self.specification,
         }
-
-
-@attrs.frozen
-class Failure:
-    """Why a source has no thumbnail for a specification.
-
-    `verdict_of` names the renderer and limits that refused these very bytes, and makes the failure
-    final for them. It is blank when the cause lay elsewhere, and every scan then tries again.
-    """
-
-    source: Resource
-    specification: Specification
-    reason: str
-    verdict_of: str = ""
-
-    @classmethod
-    def from_stored(cls, value: Mapping[str, Any]) -> Self:
-        specification = Specification.from_message(value["specification"])
-        return cls(
-            read_resource(value["source"]), specification, value["reason"], value["verdict_of"]
-        )
-
-    def to_stored(self) -> dict[str, Any]:
-        return {
-            "source": resource_message(self.source),
-            "specification": self.specification.to_message(),
-            "reason": printable(self.reason),  # A file name in it may not be valid text.
-            "verdict_of": self.verdict_of,
-        }
-
-    @property
-    def key(self) -> str:
-        """Unique among the failures and associations of one source."""
-        return "failure_" + xxh3_64_digest(recipe(self.specification).encode()).hex()
-
-    def seal(self) -> RecordDigest:
-        request = request_digest(self.source, recipe(self.specification))
-        return self.source.address, request, result_digest("", self.verdict_of), True
-
-
-def recipe(specification: Specification) -> str:
-    return " ".join(map(str, specification.to_message().values()))
-
-
-def request_digest(source: Resource, recipe: str) -> bytes:
-    return xxh3_64_digest(f"{source.address} {source.identity} {recipe}".encode())
-
-
-def result_digest(address: str, identity: str) -> bytes:
-    return xxh3_64_digest(f"{address} {identity}".encode())
 
 
 def resource_message(resource: Resource) -> dict[str, str]:

@@ -1,0 +1,288 @@
+"""One step of a visit: brings thumbnails in line with the version of the source that it found."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from typing import TypeVar
+
+import attrs
+
+from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import Code, ServiceError
+from thumbtrio.core.specification import Specification
+from thumbtrio.pipeline.contents import Content, Contents
+from thumbtrio.pipeline.destinations import Destinations, version_of
+from thumbtrio.pipeline.draft import Draft
+from thumbtrio.pipeline.eligibility import Refusal, extension_of
+from thumbtrio.pipeline.job_state import JobError, JobState, State, failing, in_state
+from thumbtrio.pipeline.observer import Observer, Result, Stage
+from thumbtrio.pipeline.policy import WritePolicy
+from thumbtrio.pipeline.stores import Stores
+from thumbtrio.records.record import Entry, Failure
+from thumbtrio.rendering.protocol import Cause, RenderError, Thumbnail
+from thumbtrio.rendering.signature import is_signed
+
+T = TypeVar("T", Entry, Failure)
+
+MAX_CRASHES = 3
+
+
+class SourceChanged(Exception):
+    """The version that the visit found is gone already."""
+
+
+@attrs.frozen(kw_only=True)
+class WorkerContext:
+    """What all the visits of one worker share. `clock` gives seconds since the epoch."""
+
+    stores: Stores
+    policy: WritePolicy
+    destinations: Destinations
+    contents: Contents
+    observer: Observer
+    renderer_version: str
+    retry_delay: float
+    clock: Callable[[], float]
+
+
+class Update:
+    def __init__(
+        self, context: WorkerContext, draft: Draft, source: Resource, jobs: Sequence[JobState]
+    ) -> None:
+        self._context = context
+        self._destinations = context.destinations
+        self._outputs = context.stores.outputs
+        self._draft = draft
+        self._source = source
+        self._jobs = jobs
+        self._content: Content | JobError | None = None
+        self._in_memory = AsyncExitStack()
+        self._until_saved = AsyncExitStack()
+
+    async def run(self, save: Callable[[Draft, Resource], Awaitable[None]]) -> None:
+        """Raises SourceChanged, and has then written no thumbnail."""
+        async with self._until_saved:
+            with failing([job for job in self._jobs if not job.error], Stage.UPLOAD):
+                await self._edit()
+            await save(self._draft, self._source)
+
+    async def _edit(self) -> None:
+        async with self._in_memory:
+            await self._follow_origin()
+            if not await self._recognise():
+                return
+            for job in in_state(self._jobs, State.UNCHECKED):
+                with failing([job], Stage.UPLOAD):
+                    await self._check(job)
+            thumbnails = await self._obtain(in_state(self._jobs, State.NEEDED))
+        for job, thumbnail, result in thumbnails:
+            with failing([job], Stage.UPLOAD):
+                await self._write(job, thumbnail, result)
+        await self._remove_unwanted()
+
+    async def _follow_origin(self) -> None:
+        """First of all, as a chmod may also keep us from reading the source."""
+        for entry in self._draft.record.entries:
+            if entry.variant and entry.origin != self._source.origin.key and self._owns(entry):
+                blob = await self._outputs.stat(entry.thumbnail.address)
+                if fresh := await self._destinations.refreshed(
+                    entry, self._source, entry.variant, blob
+                ):
+                    self._draft.drop([entry], fresh)
+
+    async def _recognise(self) -> bool:
+        """Carry the record over to this version if it has the same bytes. False if unreadable."""
+        draft, identity = self._draft, self._source.identity
+        record = draft.record
+        if not self._context.stores.ledger:
+            return True
+        if record.identity != identity:
+            content = await self._read() if record.digest else None
+            if isinstance(content, JobError) and not content.final:
+                for job in in_state(self._jobs, State.UNCHECKED):
+                    job.fail(content)
+                return False
+            if isinstance(content, Content) and content.digest == record.digest:
+                draft.update(
+                    entries=_carried_over(record.entries, record.identity, identity),
+                    failures=_carried_over(record.failures, record.identity, identity),
+                )
+            else:
+                draft.update(digest="", facts=None)
+        if (record.identity, record.folders) != (identity, self._source.origin.folders):
+            draft.update(identity=identity, folders=self._source.origin.folders)
+        return True
+
+    async def _check(self, state: JobState) -> None:
+        job, record = state.job, self._draft.record
+        failure = record.failure_of(job.variant)
+        forced = job.force and not state.written
+        if not forced and (entry := await self._current_entry(state)):
+            self._draft.put(entry)
+            state.state = State.DONE
+            return
+        state.state, state.crashes = State.NEEDED, 0
+        if forced or not failure or failure.source_identity != self._source.identity:
+            return
+        if failure.refused_by == self._context.renderer_version:
+            known = JobError(
+                Stage.DECODE, failure.reason, False, Cause.CORRUPT, True, failure.skipped
+            )
+            state.fail(known)
+        elif not failure.refused_by:  # It may well fail again, so look before rendering.
+            state.crashes = failure.crashes
+            await self._destinations.check_replaceable(job, record)
+        if state.error:
+            state.crashes = failure.crashes
+
+    async def _current_entry(self, state: JobState) -> Entry | None:
+        job, source = state.job, self._source
+        entries = [
+            entry
+            for entry in self._draft.record.entries_at(job.destination)
+            if entry.source_identity == source.identity and job.variant.looks_like(entry.variant)
+        ]
+        blob = await self._outputs.stat(job.destination) if entries else None
+        for entry in entries:
+            if fresh := await self._destinations.refreshed(entry, source, job.variant, blob):
+                return fresh
+        # Omniverse may spell our own write differently, or lag behind it.
+        trusted = [] if self._context.stores.ledger else [e for e in entries if e == state.written]
+        return trusted[0] if trusted else None
+
+    async def _obtain(self, jobs: Sequence[JobState]) -> list[tuple[JobState, Thumbnail, Result]]:
+        """A thumbnail for each job that does not fail. Also fills in migrated entries."""
+        draft, contents = self._draft, self._context.contents
+        migrated = [e for e in draft.record.entries if self._lacks_details(e)]
+        if not jobs and not migrated:
+            return []
+        if isinstance(content := await self._read(), JobError):
+            for job in jobs:
+                self._refuse(job, content)
+            return []
+        await self._until_saved.enter_async_context(contents.one_at_a_time(content))
+        may_copy = [job.job.specification for job in jobs if not job.job.force]
+        facts, copies = await contents.copies(content, may_copy)
+        missing = [job.job.specification for job in jobs if job.job.specification not in copies]
+        missing += [entry.variant.specification for entry in migrated if entry.variant]
+        results: dict[Specification, Thumbnail | RenderError] = {**copies}
+        if missing := list(dict.fromkeys(missing)):
+            rendered = await contents.render(content, missing)
+            results.update(zip(missing, rendered.results, strict=True))
+            facts = rendered.facts or facts
+        draft.update(digest=content.digest, facts=draft.record.facts or facts)
+        for entry in migrated:
+            await self._fill_in(entry, results)
+        obtained = []
+        for job in jobs:
+            look = job.job.specification
+            if isinstance(result := results[look], RenderError):
+                self._refuse(job, JobError.of(Stage.DECODE, result))
+            else:
+                obtained.append(
+                    (job, result, Result.GENERATED if look in missing else Result.REUSED)
+                )
+        return obtained
+
+    async def _read(self) -> Content | JobError:
+        """Reads at most once."""
+        if self._content is None:
+            try:
+                reading = self._context.contents.read(self._source)
+                self._content = await self._in_memory.enter_async_context(reading)
+                is_output = self._context.policy.is_output
+                if (
+                    is_output
+                    and is_signed(self._content.data)
+                    and await is_output(self._source.address)
+                ):
+                    reason = Refusal.MATCHES_TEMPLATE.value
+                    self._content = JobError(
+                        Stage.DECODE, reason, False, Cause.UNSUPPORTED, skipped=True
+                    )
+            except ServiceError as error:
+                if error.code is Code.NOT_FOUND:
+                    raise SourceChanged from None
+                self._content = JobError.of(Stage.DOWNLOAD, error)
+        return self._content
+
+    def _refuse(self, job: JobState, error: JobError) -> None:
+        if error.cause in (Cause.CRASHED, Cause.TIMED_OUT):
+            job.crashes += 1
+            if job.crashes >= MAX_CRASHES:
+                reason = f"{error.reason}, at each of {job.crashes} attempts"
+                error = attrs.evolve(error, reason=reason, retryable=False)
+        elif error.final and self._is_no_picture(error):
+            error = attrs.evolve(
+                error, reason=f"it has no extension, and {error.reason}", skipped=True
+            )
+        job.fail(error)
+
+    def _is_no_picture(self, error: JobError) -> bool:
+        """For a file that was taken only to see what it is."""
+        if not self._context.policy.exclusive or extension_of(self._source.address):
+            return False
+        unread = not isinstance(self._content, Content) or not self._content.data
+        return unread or error.cause is Cause.UNSUPPORTED
+
+    async def _write(self, state: JobState, thumbnail: Thumbnail, result: Result) -> None:
+        with self._context.observer.span("thumbnail.upload"):
+            await self._destinations.check_replaceable(state.job, self._draft.record)
+            entry = await self._destinations.write(state.job, self._source, thumbnail)
+        self._draft.put(entry)
+        if self._draft.written is not Result.GENERATED:
+            self._draft.written = result
+        state.state, state.result, state.written = State.DONE, result, entry
+
+    def _lacks_details(self, entry: Entry) -> bool:
+        is_of_this_version = entry.source_identity == self._source.identity
+        return bool(self._context.stores.ledger) and is_of_this_version and not entry.version
+
+    async def _fill_in(
+        self, entry: Entry, results: dict[Specification, Thumbnail | RenderError]
+    ) -> None:
+        """Its size is that of the same thumbnail rendered afresh, which is not written."""
+        twin = results[entry.variant.specification] if entry.variant else None
+        if isinstance(twin, RenderError) and twin.retryable:
+            return
+        if (data := await self._destinations.read(entry.thumbnail)) is not None:
+            width, height = (twin.width, twin.height) if isinstance(twin, Thumbnail) else (0, 0)
+            thumbnail = attrs.evolve(entry.thumbnail, size=len(data))
+            details = {"version": version_of(data), "width": width, "height": height}
+            self._draft.drop([entry], attrs.evolve(entry, thumbnail=thumbnail, **details))  # type: ignore[arg-type]
+
+    async def _remove_unwanted(self) -> None:
+        """Thumbnails of other bytes that get no successor, and with `prune` those not asked for."""
+        draft, identity = self._draft, self._source.identity
+        for state in self._jobs:
+            job, record = state.job, draft.record
+            entries = record.entries_at(job.destination)
+            if (
+                state.error
+                and state.error.final
+                and all(e.source_identity != identity for e in entries)
+            ):
+                blob = await self._outputs.stat(job.destination)
+                if blob and await self._destinations.is_ours(job, record, blob):
+                    await draft.delete(job.destination)
+                draft.drop(draft.record.entries_at(job.destination))
+        if not self._context.policy.exclusive:
+            return
+        slots = {state.job.variant.slot for state in self._jobs}
+        prune = all(state.job.prune and state.state is State.DONE for state in self._jobs)
+        for entry in draft.record.entries:
+            is_kept = entry.source_identity == identity and not prune
+            if entry.variant and entry.variant.slot not in slots and not is_kept:
+                if self._owns(entry):
+                    await draft.delete(entry.thumbnail.address)
+                draft.drop([entry])
+
+    def _owns(self, entry: Entry) -> bool:
+        layout = self._context.policy.layout
+        return bool(layout and layout.owns(self._source.address, entry))
+
+
+def _carried_over(items: Sequence[T], old: str, new: str) -> tuple[T, ...]:
+    return tuple(
+        attrs.evolve(item, source_identity=new) if item.source_identity == old else item
+        for item in items
+    )
