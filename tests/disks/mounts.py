@@ -47,6 +47,14 @@ def set_up(*command):
     return done.stdout.strip()
 
 
+def _can_open(device):
+    try:
+        os.close(os.open(device, os.O_RDWR))
+    except OSError:
+        return False
+    return True
+
+
 class Mount:
     """Its files outlast an unmount, except on tmpfs. `options` go to the mounting program."""
 
@@ -59,7 +67,7 @@ class Mount:
 
     def mount(self):
         if self.kind in FUSE:
-            require(os.path.exists("/dev/fuse"), "needs FUSE")
+            require(_can_open("/dev/fuse"), "needs FUSE")
         getattr(self, "_mount_" + self.kind.replace("-", "_"))()
         self.is_mounted = True
 
@@ -127,7 +135,7 @@ class Mount:
     def _serve(self, *command, **streams):
         self._processes.append(process := subprocess.Popen(command, **streams))
         eventually(lambda: os.path.ismount(self.path) or process.poll() is not None)
-        require(process.poll() is None, f"{command[0]} cannot mount here")
+        assert process.poll() is None, f"{command[0]} failed"
 
 
 @pytest.fixture

@@ -161,7 +161,8 @@ async def test_source_itself_needs_a_file_or_a_marker(
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 async def test_files_that_went_with_their_disk_are_not_deleted(sources, photos, mount, kind):
-    put(photos / "usb/card/hidden by the mount")
+    if kind != "exfat":  # Its program mounts only on an empty folder.
+        put(photos / "usb/card/hidden by the mount")
     disk = mount(kind, photos / "usb/card")
     put(disk.path / "x/a")
     (photos / "link").symlink_to("usb/card/x/a")
