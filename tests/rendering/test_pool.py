@@ -2,13 +2,13 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import trio
 import trio.testing
 
 from tests.imaging.pictures import saved, scene
+from tests.rendering.faulty import GIF, HANGS, proc, render_processes, running
 from thumbtrio import Limits, Specification, render
 from thumbtrio.rendering import open_render_pool
 from thumbtrio.rendering.imaging import Conversion
@@ -33,19 +33,6 @@ async def main():
 
 trio.run(main)
 """
-
-
-def proc(pid, name):
-    try:
-        return Path(f"/proc/{pid}/{name}").read_text()
-    except OSError:
-        return ""
-
-
-def render_processes(parent=None):
-    parent = parent or os.getpid()
-    children = proc(parent, f"task/{parent}/children")
-    return [int(pid) for pid in children.split() if "child.py" in proc(pid, "cmdline")]
 
 
 async def stopped_process(pool):
@@ -86,21 +73,25 @@ async def test_large_sources_and_thumbnails_cross_whole():
         assert await pool.render(SOURCE, SIZES) == EXPECTED
 
 
+@pytest.mark.usefixtures("faulty_decoder")
 async def test_a_crash_fails_its_own_call_and_not_the_one_behind_it():
-    results = {}
+    async with open_render_pool(1, Limits()) as pool:
+        sources = [running("os.abort()"), SOURCE]
+        (crash, _), behind = await gather(lambda source: pool.render(source, SIZES), sources)
+    assert (crash.cause, crash.retryable, "Abort" in str(crash)) == (Cause.CRASHED, True, True)
+    assert behind == EXPECTED
 
-    async def call(name):
-        results[name] = await pool.render(SOURCE, SIZES)
 
-    async with open_render_pool(1, Limits()) as pool, trio.open_nursery() as calls:
-        pid = await stopped_process(pool)
-        for name in "running", "waiting":
-            calls.start_soon(call, name)
-            await trio.testing.wait_all_tasks_blocked()
+async def test_a_process_that_dies_before_it_takes_a_source_is_not_that_sources_fault(nursery):
+    async def kill():
+        await trio.testing.wait_all_tasks_blocked()
         os.kill(pid, signal.SIGKILL)
-    crash, _ = results["running"]
-    assert (crash.cause, crash.retryable, "Killed" in str(crash)) == (Cause.CRASHED, True, True)
-    assert results["waiting"] == EXPECTED
+
+    async with open_render_pool(1, Limits()) as pool:
+        pid = await stopped_process(pool)
+        nursery.start_soon(kill)
+        error, _ = await pool.render(SOURCE, SIZES)
+    assert (error.cause, "Killed" in str(error)) == (Cause.INTERNAL, True)
 
 
 async def test_a_process_that_died_while_idle_costs_nothing():
@@ -111,17 +102,57 @@ async def test_a_process_that_died_while_idle_costs_nothing():
         assert await pool.render(SOURCE, SIZES) == EXPECTED
 
 
-async def test_a_process_that_runs_over_time_is_replaced(mock_clock, nursery):
-    async def let_time_pass():
-        await trio.testing.wait_all_tasks_blocked()
-        mock_clock.jump(61)
-
-    async with open_render_pool(1, Limits()) as pool:
-        await stopped_process(pool)
-        nursery.start_soon(let_time_pass)
-        error, _ = await pool.render(SOURCE, SIZES)
+@pytest.mark.usefixtures("faulty_decoder")
+async def test_a_process_that_runs_over_time_is_replaced():
+    async with open_render_pool(1, Limits(seconds=0.05)) as pool:
+        error, _ = await pool.render(HANGS, SIZES)
         assert (error.cause, render_processes()) == (Cause.TIMED_OUT, [])
+        assert "--render-timeout" in str(error)
+        pool.limits = Limits()
         assert await pool.render(SOURCE, SIZES) == EXPECTED
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("faulty_decoder")
+@pytest.mark.parametrize(("jobs", "hanging"), [(1, 3), (2, 10)])
+async def test_sources_that_hang_let_good_and_slow_ones_pass(jobs, hanging):
+    slow = running("import time\nwhile time.process_time() < 1.5: pass")
+    async with open_render_pool(jobs, Limits(seconds=3000)) as pool, trio.open_nursery() as calls:
+        for _ in range(hanging):
+            calls.start_soon(pool.render, HANGS, SIZES)
+        await trio.testing.wait_all_tasks_blocked()
+        assert await pool.render(SOURCE, SIZES) == EXPECTED
+        assert await pool.render(slow, SIZES) == render(GIF, SIZES)
+        calls.cancel_scope.cancel()
+    assert render_processes() == []
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("faulty_decoder")
+async def test_paused_sources_are_bounded_by_memory_and_all_time_out(nursery):
+    counts = set()
+
+    async def count():
+        while True:
+            counts.add(len(render_processes()))
+            await trio.sleep(0.02)
+
+    nursery.start_soon(count)
+    async with open_render_pool(1, Limits(memory_bytes=128 * 2**20, seconds=1)) as pool:
+        results = await gather(lambda _: pool.render(HANGS, SIZES), range(5))
+    assert [error.cause for error, _ in results] == [Cause.TIMED_OUT] * 5
+    assert max(counts) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("faulty_decoder")
+async def test_the_time_that_a_source_is_paused_does_not_count():
+    """Each runs for 1.2 s of its 3, but all are not done until 6 have passed."""
+    slow = running("import time\nfor _ in range(24): time.sleep(0.05)")
+    async with open_render_pool(1, Limits(seconds=3)) as pool:
+        results = await gather(lambda _: pool.render(slow, SIZES), range(5))
+        assert results == [render(GIF, SIZES)] * 5
+        assert len(render_processes()) == 1
 
 
 async def test_a_cancelled_call_frees_its_process():
@@ -145,21 +176,29 @@ async def test_a_process_outlasts_the_signals_that_start_a_drain():
 
 
 @pytest.mark.slow
-async def test_a_call_that_needs_most_of_the_memory_waits_for_the_others():
+@pytest.mark.slow
+@pytest.mark.usefixtures("faulty_decoder")
+async def test_a_large_call_waits_for_memory_and_a_small_one_does_not():
+    large = [Specification(1700, 1700, "jpeg", transform="resize")]
+    limits = Limits(memory_bytes=Conversion(SOURCE, large, Limits()).memory + 1)
     results = []
 
     async def call():
-        results.append(await pool.render(SOURCE, SIZES))
+        results.append(await pool.render(SOURCE, large))
 
-    limits = Limits(memory_bytes=Conversion(SOURCE, SIZES, Limits()).memory + 1)
-    async with open_render_pool(2, limits) as pool, trio.open_nursery() as calls:
-        pid = await stopped_process(pool)
+    async with (
+        open_render_pool(2, limits) as pool,
+        trio.open_nursery() as calls,
+        trio.open_nursery() as others,
+    ):
+        others.start_soon(pool.render, HANGS + b"#" + b" " * (limits.memory_bytes // 3), SIZES)
+        await trio.testing.wait_all_tasks_blocked()
         calls.start_soon(call)
-        calls.start_soon(call)
-        await trio.testing.wait_all_tasks_blocked(cushion=1)
-        assert (results, len(render_processes())) == ([], 2)
-        os.kill(pid, signal.SIGCONT)
-    assert results == [EXPECTED] * 2
+        await trio.sleep(1.5)
+        assert await pool.render(SOURCE, SIZES) == EXPECTED
+        assert results == []
+        others.cancel_scope.cancel()
+    assert results == [render(SOURCE, large)]
 
 
 async def test_small_reservations_do_not_overtake_a_large_one(autojump_clock):

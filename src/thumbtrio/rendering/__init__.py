@@ -2,6 +2,12 @@
 
 protocol    what the pipeline needs: limits, results and errors
 pool        processes that can be killed and replaced; the parent imports no image library
+process     the parent's handle on one of them; child and work are its other side
+messages    what passes between the two
+sandbox     what a render process gives up
+memory      its overhead, and whether the machine has room
+signature   the mark that every thumbnail carries
+version     what decides whether a source is refused
 imaging     decoders, geometry, colour and encoders; no Trio
 """
 

@@ -3,33 +3,40 @@
 import fcntl
 import os
 import pickle
+import resource
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import trio
 
-from thumbtrio.core.specification import Specification
-from thumbtrio.rendering.protocol import Cause, Limits, Rendered, RenderError
+from thumbtrio.rendering import memory
+from thumbtrio.rendering.messages import Job, Reply, printable, unpack
+from thumbtrio.rendering.protocol import Cause, RenderError
 
 # -P keeps the script's folder, like the current one, out of the import path.
 _COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("child.py")))
-_WARM_BYTES = 32 * 2**20
-_ENVIRONMENT = {
-    # Page faults cost as much as a resize: have glibc keep one picture's memory for the next,
-    # and take the rest in huge pages.
+_LARGE_BYTES = 32 * memory.MIB
+# All that a process sees of our environment: what Python and the loader need to find code.
+_INHERITED = (
+    *("HOME", "PYTHONHOME", "PYTHONPATH", "PYTHONPLATLIBDIR", "PYTHONUSERBASE"),
+    *("PYTHONNOUSERSITE", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"),
+    *("LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"),
+)
+_TUNING = {
+    # Have glibc keep one picture's memory for the next, and take the rest in huge pages.
     "GLIBC_TUNABLES": ":".join(
         f"glibc.malloc.{name}={value}"
         for name, value in (
-            ("mmap_threshold", _WARM_BYTES),
-            ("trim_threshold", 3 * _WARM_BYTES),
-            ("top_pad", _WARM_BYTES // 4),
+            ("mmap_threshold", _LARGE_BYTES),
+            ("trim_threshold", memory.WARM_BYTES),
+            ("top_pad", 8 * memory.MIB),
             ("hugetlb", 1),
         )
     ),
@@ -40,7 +47,7 @@ _STARTUP_SECONDS = 60
 
 
 class RenderProcess:
-    """Does one job at a time. After any exception from `render`, it can only be closed."""
+    """Does one job at a time. After any exception, it can only be closed."""
 
     def __init__(self) -> None:
         with ExitStack() as resources, ExitStack() as theirs:
@@ -56,48 +63,62 @@ class RenderProcess:
                 stdin=their_socket.fileno(),
                 stdout=subprocess.DEVNULL,
                 pass_fds=(self._source_file.fileno(), their_lifeline),
-                env=_ENVIRONMENT | os.environ,
+                env=_environment(),
                 process_group=0,  # Ctrl-C is for the parent, which decides when we stop.
             )
             _kill_on_close(their_lifeline, self._child.pid)
             self._resources = resources.pop_all()
         self._ready = False
+        self._received = bytearray()
+        self._oom_kills = memory.count_oom_kills()
 
     @property
     def alive(self) -> bool:
         return self._child.poll() is None
 
-    async def render(
-        self,
-        source: bytes,
-        specifications: Sequence[Specification],
-        limits: Limits,
-        facts: bool,
-        memory: int,
-    ) -> Rendered | int:
-        """The results, or the bytes of memory that the job needs if `memory` is too little."""
+    async def begin(self, source: bytes, job: Job) -> None:
+        """Return once the process is at work on `job`. No failure so far is the source's fault."""
+        self._job = job
         try:
-            if not self._ready:
-                with trio.fail_after(_STARTUP_SECONDS):
-                    await self._receive()
-                self._ready = True
-            if len(source) > _WARM_BYTES:
-                await trio.to_thread.run_sync(self._share, source)
-            else:
-                self._share(source)
-            with trio.fail_after(limits.seconds):
-                await self._send((len(source), specifications, limits, facts, memory))
-                reply: Rendered | int = await self._receive()
+            with trio.fail_after(_STARTUP_SECONDS):
+                if not self._ready:
+                    await self._expect_empty_answer()
+                    self._ready = True
+                if len(source) > _LARGE_BYTES:
+                    await trio.to_thread.run_sync(self._share, source)
+                else:
+                    self._share(source)
+                _cap_memory(self._child.pid, job.memory + memory.OVERHEAD_BYTES)
+                await self._send(job)
+                await self._expect_empty_answer()
         except trio.TooSlowError:
-            raise RenderError(Cause.TIMED_OUT, f"not done after {limits.seconds:g} s") from None
+            raise _unusable(f"no answer after {_STARTUP_SECONDS} s") from None
         except (EOFError, ConnectionError):
-            await self.aclose()
-            status = self._child.returncode
-            ending = signal.strsignal(-status) if status < 0 else f"exit code {status}"
-            raise RenderError(Cause.CRASHED, f"the render process died ({ending})") from None
-        if len(source) > _WARM_BYTES:
-            self._source_file.truncate(0)
-        return reply
+            raise _unusable(f"it died ({await self._ending()})") from None
+        except ValueError as error:
+            raise _unusable(str(error)) from None
+
+    async def wait(self, seconds: float) -> Reply | None:
+        """The reply to the job, or None if it is not done within `seconds`."""
+        job = self._job
+        try:
+            with trio.move_on_after(seconds):
+                reply = unpack(await self._receive(job.max_header_bytes + job.memory), job)
+                if job.length > _LARGE_BYTES:
+                    self._source_file.truncate(0)
+                return reply
+        except (EOFError, ConnectionError):
+            raise await self._crash() from None
+        except ValueError as error:
+            message = f"the render process gave an invalid reply: {printable(str(error))}"
+            raise RenderError(Cause.CRASHED, message) from None
+        return None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._child.send_signal(signal.SIGSTOP)
+        yield
+        self._child.send_signal(signal.SIGCONT)
 
     async def aclose(self) -> None:
         """Kill the process and wait until its memory is free, even if cancelled."""
@@ -119,14 +140,56 @@ class RenderProcess:
             except BlockingIOError:
                 await trio.lowlevel.wait_writable(self._socket)
 
-    async def _receive(self) -> Any:
-        data = bytearray()
-        while len(data) < 8 + int.from_bytes(data[:8]):
+    async def _receive(self, most: int) -> bytes:
+        """One answer. Loses nothing if cancelled. Raises ValueError if it is over `most` bytes."""
+        received = self._received
+        while len(received) < (end := 8 + int.from_bytes(received[:8])):
+            if len(received) >= 8 and end > 8 + most:
+                raise ValueError("it is too long")
             await trio.lowlevel.wait_readable(self._socket)
-            if not (chunk := self._socket.recv(2**16 + len(data))):
+            if not (chunk := self._socket.recv(2**16 + len(received))):
                 raise EOFError
-            data += chunk
-        return pickle.loads(memoryview(data)[8:])
+            received += chunk
+        self._received = received[end:]
+        return bytes(memoryview(received)[8:end])
+
+    async def _expect_empty_answer(self) -> None:
+        if complaint := await self._receive(2**16):
+            raise ValueError(printable(complaint.decode(errors="replace")))
+
+    async def _ending(self) -> str:
+        # An interpreter that exits closes its socket first: give it time to say how it ended.
+        with trio.move_on_after(1):
+            while self.alive:  # noqa: ASYNC110
+                await trio.sleep(0.005)
+        await self.aclose()
+        status = self._child.returncode
+        return signal.strsignal(-status) or "a signal" if status < 0 else f"exit code {status}"
+
+    async def _crash(self) -> RenderError:
+        message = f"the render process died ({await self._ending()})"
+        status = self._child.returncode
+        if status == -signal.SIGKILL and memory.count_oom_kills() > self._oom_kills:
+            return RenderError(Cause.INTERNAL, f"out of memory: {message}")
+        if memory.ulimit() < self._job.memory + memory.OVERHEAD_BYTES:
+            return RenderError(Cause.INTERNAL, f"{message}, under a ulimit that allows too little")
+        # Bad data makes a decoder fault or abort. An exit is our code, or a library, giving up.
+        return RenderError(Cause.CRASHED if status < 0 else Cause.INTERNAL, message)
+
+
+def _unusable(reason: str) -> RenderError:
+    return RenderError(Cause.INTERNAL, f"cannot run a render process: {reason}")
+
+
+def _environment() -> dict[str, str]:
+    return _TUNING | {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
+def _cap_memory(pid: int, amount: int) -> None:
+    """Other kernels than Linux take such a limit, but do not apply it to what malloc maps."""
+    if sys.platform == "linux":
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.prlimit(pid, resource.RLIMIT_DATA, (min(amount, memory.ulimit()), hard))
 
 
 def _open_anonymous_file() -> BinaryIO:

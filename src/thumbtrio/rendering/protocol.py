@@ -1,13 +1,13 @@
 """What the pipeline needs from rendering. Nothing here imports an image library."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol, Self
 
 import attrs
 
 from thumbtrio.core.facts import Facts
-from thumbtrio.core.settings import byte_size, duration, integer, setting
+from thumbtrio.core.settings import Setting, byte_size, duration, integer, setting
 from thumbtrio.core.specification import Specification
 
 
@@ -33,7 +33,21 @@ class Limits:
 
     def check_source(self, length: int) -> None:
         """Raises RenderError for a file of `length` bytes that is too large."""
-        check_limit(length, self.source_bytes, "the file has {:,} bytes")
+        self.check("source_bytes", length, "the file has {:,} bytes")
+
+    def check(self, field: str, amount: int, fact: str) -> None:
+        """Raises RenderError if `amount` is over that limit. `fact` is a format string for it."""
+        if amount > (limit := getattr(self, field)):
+            message = f"{fact.format(amount)}; the limit is {limit:,} ({_flag(field)})"
+            raise RenderError(Cause.OVER_LIMIT, message)
+
+    def timed_out(self) -> "RenderError":
+        message = f"not done after {self.seconds:g} s ({_flag('seconds')})"
+        return RenderError(Cause.TIMED_OUT, message)
+
+
+def _flag(field: str) -> str:
+    return str(attrs.fields_dict(Limits)[field].metadata[Setting].flag)
 
 
 @attrs.frozen
@@ -48,7 +62,7 @@ class Cause(enum.Enum):
     CORRUPT = "corrupt"
     OVER_LIMIT = "over_limit"
     ENCODE = "encode"
-    CRASHED = "crashed"
+    CRASHED = "crashed"  # This and the next happened while the source was being converted.
     TIMED_OUT = "timed_out"
     INTERNAL = "internal"  # The fault of the machine or of our code, never the file's.
 
@@ -70,10 +84,15 @@ class RenderError(Exception):
         return self.cause in (Cause.CRASHED, Cause.TIMED_OUT, Cause.INTERNAL)
 
 
-def check_limit(amount: int, limit: int, fact: str) -> None:
-    """`fact` is a format string for `amount`."""
-    if amount > limit:
-        raise RenderError(Cause.OVER_LIMIT, f"{fact.format(amount)}; the limit is {limit:,}")
+def listed(specifications: Iterable[Specification]) -> tuple[Specification, ...]:
+    """Raises TypeError for anything but specifications in a list, or the like."""
+    if isinstance(specifications, Specification):
+        raise TypeError("specifications must be a list: write [Specification(...)] for one")
+    items = tuple(specifications)
+    for item in items:
+        if not isinstance(item, Specification):
+            raise TypeError(f"specifications must each be a Specification, not {item!r}")
+    return items
 
 
 @attrs.frozen

@@ -95,4 +95,5 @@ class Storage(Protocol):
 
 
 def too_large(max_bytes: int) -> ServiceError:
-    return ServiceError(Code.OUT_OF_RANGE, f"the file is over the limit of {max_bytes:,} bytes")
+    message = f"the file is over the limit of {max_bytes:,} bytes (--max-source-bytes)"
+    return ServiceError(Code.OUT_OF_RANGE, message)

@@ -3,28 +3,24 @@
 import math
 import operator
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from PIL import Image
 
 from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import MAX_SIDE, Format, Specification
+from thumbtrio.rendering import memory
 from thumbtrio.rendering.imaging.decoders import open_decoder
 from thumbtrio.rendering.imaging.drawing import draw
 from thumbtrio.rendering.imaging.encoders import encode
+from thumbtrio.rendering.imaging.faults import blame, failing_as, out_of_memory
 from thumbtrio.rendering.imaging.geometry import Box, Plan, plan_for, turned
 from thumbtrio.rendering.imaging.picture import Picture
-from thumbtrio.rendering.imaging.thumbhash import GRID, thumbhash
-from thumbtrio.rendering.protocol import (
-    Cause,
-    Limits,
-    Rendered,
-    RenderError,
-    Thumbnail,
-    check_limit,
-)
+from thumbtrio.rendering.imaging.thumbhash import GRID, sampled, thumbhash
+from thumbtrio.rendering.protocol import Cause, Limits, Rendered, RenderError, Thumbnail
+
+T = TypeVar("T")
 
 # The most that WebP can hold. Only a transform that leaves one side free can exceed it.
 MAX_OUTPUT_SIDE = 16383
@@ -32,24 +28,8 @@ MAX_OUTPUT_SIDE = 16383
 _BYTES_PER_OUTPUT_PIXEL = 28
 # A busy picture is decoded again, as if for a thumbnail this many times larger.
 _CAREFUL = 8 / 3
+# The view of the whole picture from which a ThumbHash is made, if no thumbnail is one.
 _OVERVIEW_SIDE = 4 * GRID
-_DEFAULT_LIMITS = Limits()
-
-
-def render(
-    source: bytes, specifications: Iterable[Specification], *, limits: Limits = _DEFAULT_LIMITS
-) -> list[Thumbnail]:
-    """One thumbnail for each specification, in order, from one decode. Raises RenderError.
-
-    Runs in the calling thread, so the time limit is checked only between steps.
-    `thumbtrio.rendering.open_render_pool` can also stop a decoder that hangs or crashes.
-    """
-    thumbnails = []
-    for result in Conversion(source, specifications, limits).run().results:
-        if isinstance(result, RenderError):
-            raise result
-        thumbnails.append(result)
-    return thumbnails
 
 
 class _Output(NamedTuple):
@@ -61,60 +41,81 @@ class _Output(NamedTuple):
 class Conversion:
     """Construction reads only headers, and says in `memory` how many bytes `run` will need.
 
-    Both raise RenderError for a bad source. A bad specification fails only its own result.
+    Both raise only RenderError. A bad specification fails only its own result.
+    `allowed` is the memory to which the process is held, if that is less than the limit.
     """
 
     def __init__(
         self,
         source: bytes,
-        specifications: Iterable[Specification],
+        specifications: Sequence[Specification],
         limits: Limits,
         *,
         with_facts: bool = False,
+        allowed: int | None = None,
     ) -> None:
-        self._with_facts = with_facts
         limits.check_source(len(source))
-        self._source, self._seconds = bytes(source), limits.seconds
-        with _failing_as(Cause.CORRUPT, "damaged image"):
-            self._decoder = open_decoder(self._source)
-            self._size = width, height = turned(self._decoder.size, self._decoder.orientation)
-            if min(self._size) < 1:
-                raise ValueError("it has no pixels")
-            check_limit(
-                width * height, limits.pixels, f"the image is {width}x{height}, {{:,}} pixels"
-            )
-
-            self._outputs = [
-                _Output(plan_for(self._size, wanted), wanted.format, wanted.quality)
-                for wanted in specifications
-            ]
-            self._plans = {output.plan for output in self._outputs if not _is_absurd(output.plan)}
-            overview = min(width, _OVERVIEW_SIDE), min(height, _OVERVIEW_SIDE)
-            self._overview = Plan(Box(), overview, overview)
-            self._shrink = min(plan.shrink(self._size) for plan in self._plans or [self._overview])
-            self._careful_shrink = self._shrink / _CAREFUL
-            if self._peak_memory(self._careful_shrink) > limits.memory_bytes:
-                self._careful_shrink = self._shrink
-            self.memory = self._peak_memory(self._careful_shrink)
-        check_limit(self.memory, limits.memory_bytes, "the conversion needs {:,} bytes of memory")
+        self._source, self._limits, self._with_facts = source, limits, with_facts
+        self._allowed = allowed or limits.memory_bytes
+        self.memory = 2 * len(source)
+        self._blaming(lambda: self._plan(specifications))
+        limits.check("memory_bytes", self.memory, "the conversion needs {:,} bytes of memory")
 
     def run(self) -> Rendered:
         """Call once."""
-        deadline = time.monotonic() + self._seconds
+        # Asked first, because some libraries abort the process when an allocation fails.
+        if not memory.is_available(self.memory):
+            raise out_of_memory()
+        return self._blaming(self._run)
+
+    def _blaming(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        except Exception as error:
+            vars(self).pop("_decoder", None)  # Its memory must not look like the machine's lack.
+            failure = blame(error, self.memory, self._allowed)
+            if failure is error:
+                raise
+            raise failure from error
+
+    def _plan(self, specifications: Sequence[Specification]) -> None:
+        with failing_as(Cause.CORRUPT, "damaged image"):
+            self._decoder = open_decoder(self._source)
+            self._size = width, height = turned(self._decoder.size, self._decoder.orientation)
+            if not all(isinstance(side, int) and side > 0 for side in self._size):
+                raise ValueError("it has no pixels")
+        fact = f"the image is {width}x{height}, {{:,}} pixels"
+        self._limits.check("pixels", width * height, fact)
+
+        self._outputs = [
+            _Output(plan_for(self._size, wanted), wanted.format, wanted.quality)
+            for wanted in specifications
+        ]
+        self._plans = {output.plan for output in self._outputs if not _is_absurd(output.plan)}
+        overview = min(width, _OVERVIEW_SIDE), min(height, _OVERVIEW_SIDE)
+        self._overview = Plan(Box(), overview, overview)
+        self._shrink = min(plan.shrink(self._size) for plan in self._plans or [self._overview])
+        self._careful_shrink = self._shrink / _CAREFUL
+        if self._peak_memory(self._careful_shrink) > self._limits.memory_bytes:
+            self._careful_shrink = self._shrink
+        self.memory = self._peak_memory(self._careful_shrink)
+
+    def _run(self) -> Rendered:
+        deadline = time.monotonic() + self._limits.seconds
         # Keyed by output: a small source is often the same thumbnail at every size.
         results: dict[_Output, Thumbnail | RenderError] = {}
         facts = overview = None
-        with _failing_as(Cause.CORRUPT, "damaged image"):
-            picture = self._decode() if self._plans or self._with_facts else None
-            for plan, image in draw(picture, self._size, self._plans) if picture else ():
+        if self._plans or self._with_facts:
+            picture = self._decode()
+            for plan, image in draw(picture, self._size, self._plans):
                 if time.monotonic() > deadline:
-                    raise RenderError(Cause.TIMED_OUT, f"not done after {self._seconds:g} s")
+                    raise self._limits.timed_out()
                 for output in {output for output in self._outputs if output.plan == plan}:
-                    results[output] = _encoded(image, output)
+                    results[output] = self._encoded(image, output)
                 if self._is_overview(plan):
                     overview = image
-            if picture and self._with_facts:
-                overview = overview or picture.view(Box(), self._overview.size).in_srgb()
+            if self._with_facts:
+                overview = overview or sampled(picture).view(Box(), self._overview.size).in_srgb()
                 facts = Facts("image", *self._size, thumbhash(overview, self._size))
         return Rendered(facts, [results.get(out) or _refusal(out.plan) for out in self._outputs])
 
@@ -124,36 +125,41 @@ class Conversion:
         return is_fine and plan.box == Box() and not plan.padded
 
     def _decode(self) -> Picture:
-        picture = self._decoder.decode(self._shrink)
+        with failing_as(Cause.CORRUPT, "damaged image"):
+            picture = self._decoder.decode(self._shrink)
         reduction = self._decoder.reduction(self._shrink)
         can_do_better = self._decoder.reduction(self._careful_shrink) < reduction
         if can_do_better and picture.is_busy(self._shrink / reduction):
             del picture
-            self._decoder = open_decoder(self._source)
-            return self._decoder.decode(self._careful_shrink)
+            with failing_as(Cause.CORRUPT, "damaged image"):
+                self._decoder = open_decoder(self._source)
+                return self._decoder.decode(self._careful_shrink)
         return picture
+
+    def _encoded(self, image: Image.Image, output: _Output) -> Thumbnail | RenderError:
+        try:
+            with failing_as(Cause.ENCODE, f"cannot write {output.format.name}"):
+                return Thumbnail(encode(image, output.format, output.quality), *image.size)
+        except RenderError as error:
+            return blame(error, _output_memory(output.plan), self._allowed)
 
     def _peak_memory(self, shrink: float) -> int:
         plans = self._plans | {self._overview} if self._with_facts else self._plans
         if not plans:
             return 0
-        width, height = (side / self._decoder.reduction(shrink) for side in self._size)
+        with failing_as(Cause.CORRUPT, "damaged image"):
+            width, height = (side / self._decoder.reduction(shrink) for side in self._size)
+            decoding = 2 * len(self._source) + self._decoder.memory(shrink)
         # The resizer's first pass shrinks only one side of the box.
         first_pass = max(
             max(width * plan.box.width * plan.size[1], height * plan.box.height * plan.size[0])
             for plan in plans
         )
-        outputs = sum(math.prod(plan.canvas) for plan in plans) * _BYTES_PER_OUTPUT_PIXEL
-        decoding = 2 * len(self._source) + self._decoder.memory(shrink)
-        return decoding + 4 * math.ceil(first_pass) + outputs
+        return decoding + 4 * math.ceil(first_pass) + sum(map(_output_memory, plans))
 
 
-def _encoded(image: Image.Image, output: _Output) -> Thumbnail | RenderError:
-    try:
-        with _failing_as(Cause.ENCODE, f"cannot write {output.format.name}"):
-            return Thumbnail(encode(image, output.format, output.quality), *image.size)
-    except RenderError as error:
-        return error
+def _output_memory(plan: Plan) -> int:
+    return math.prod(plan.canvas) * _BYTES_PER_OUTPUT_PIXEL
 
 
 def _refusal(plan: Plan) -> RenderError:
@@ -163,21 +169,3 @@ def _refusal(plan: Plan) -> RenderError:
 
 def _is_absurd(plan: Plan) -> bool:
     return max(plan.canvas) > MAX_OUTPUT_SIDE or math.prod(plan.canvas) > MAX_SIDE**2
-
-
-@contextmanager
-def _failing_as(cause: Cause, what: str) -> Iterator[None]:
-    """Image libraries raise every kind of exception for a bad file."""
-    try:
-        yield
-    except RenderError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise RenderError(Cause.OVER_LIMIT, "the image has too many pixels") from error
-    except (MemoryError, ImportError) as error:  # The machine's fault, not the file's.
-        raise RenderError(Cause.CRASHED, str(error) or "out of memory") from error
-    except Exception as error:
-        message = str(error).strip() or type(error).__name__
-        if message.lower().startswith("unsupported"):
-            raise RenderError(Cause.UNSUPPORTED, message) from error
-        raise RenderError(cause, f"{what}: {message}") from error

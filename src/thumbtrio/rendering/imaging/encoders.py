@@ -29,7 +29,7 @@ def _unsigned(image: Image.Image, format: Format, quality: int) -> bytes:
             # Method 2 takes under half the time of the default, for a few percent more bytes.
             return _save(image, "WebP", quality=quality, method=2)
         case Format.AVIF:
-            return _save(image, "Avif", quality=round(quality * 65 / 85), speed=9, max_threads=1)
+            return _avif(image, quality)
         case Format.PNG:
             return _png(image)
         case Format.GIF:
@@ -43,6 +43,14 @@ def _save(image: Image.Image, plugin: str, **options: object) -> bytes:
     file = io.BytesIO()
     image.save(file, plugin.upper(), **options)
     return file.getvalue()
+
+
+def _avif(image: Image.Image, quality: int) -> bytes:
+    # Its scale is steeper than WebP's: 64 looks about as WebP does at 85.
+    level = quality * 64 / 85 if quality <= 85 else 64 + 2 * (quality - 85)
+    # Speed 9 is the fastest, and 8 takes over three times as long. The default tuning is slower.
+    options = {"speed": 9, "max_threads": 1, "advanced": {"tune": "psnr"}}
+    return _save(image, "Avif", quality=round(level), **options)
 
 
 def _png(image: Image.Image) -> bytes:

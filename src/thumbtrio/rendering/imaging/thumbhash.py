@@ -8,12 +8,16 @@ import math
 from collections.abc import Sequence
 from operator import mul
 
+import attrs
 from PIL import Image
 
 from thumbtrio.rendering.imaging.geometry import Size
+from thumbtrio.rendering.imaging.picture import Picture
 
 # A wave has at most six half-periods, so this grid holds it, and is small enough for plain Python.
 GRID = 16
+# Over a hundred for each cell. Primes, so that no pattern lines up with them.
+_SAMPLES = 211, 199
 
 
 def _wave(frequency: int) -> list[float]:
@@ -24,6 +28,13 @@ def _wave(frequency: int) -> list[float]:
 
 
 _WAVES = [_wave(frequency) for frequency in range(7)]
+
+
+def sampled(picture: Picture) -> Picture:
+    """Enough of its pixels for a ThumbHash, which spares reading them all."""
+    size = min(picture.image.width, _SAMPLES[0]), min(picture.image.height, _SAMPLES[1])
+    image = picture.image.resize(size, Image.Resampling.NEAREST)
+    return attrs.evolve(picture, image=image, extent=size)
 
 
 def thumbhash(image: Image.Image, size: Size) -> str:
