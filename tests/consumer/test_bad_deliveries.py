@@ -94,7 +94,7 @@ async def test_a_consumer_is_not_ready_while_nothing_can_reach_it(autojump_clock
         ignore_prefetch(workload.broker)
         consumer = await workload.start()
         monitor = Monitor(workload.shutdown, consumers=[consumer])
-        for kind, count, set_aside, ready in ("a", 199, 199, True), ("b", 50, 200, False):
+        for kind, count, set_aside, ready in ("a", 479, 479, True), ("b", 50, 480, False):
             await workload.publish(*names(kind, count))
             await trio.sleep(1)
             assert (consumer.statistics().set_aside, monitor.ready()) == (set_aside, ready)

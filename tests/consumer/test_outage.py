@@ -22,7 +22,7 @@ def down_for(seconds, latency=0.05, then=Outcome.DONE):
     return handle
 
 
-@pytest.mark.parametrize("backlog", [1, 10, 11, 15, 20, 21, 300, pytest.param(3000, marks=slow)])
+@pytest.mark.parametrize("backlog", [1, 10, 11, 15, 20, 21, 300, pytest.param(3500, marks=slow)])
 @pytest.mark.parametrize("latency", [0, 0.05, 30])
 async def test_a_five_minute_outage_loses_nothing_and_ends_promptly(
     autojump_clock, backlog, latency
@@ -62,14 +62,14 @@ async def test_an_outage_ends_even_if_the_work_turns_out_to_be_done(autojump_clo
 
 
 @slow
-@pytest.mark.parametrize(("hours", "most_dead"), [(1, 0), (6, 600)])
+@pytest.mark.parametrize(("hours", "most_dead"), [(1, 0), (6, 1200)])
 async def test_a_long_outage_costs_little_of_a_large_backlog(autojump_clock, hours, most_dead):
     async with in_memory(down_for(hours * 3600), prefetch=20) as workload:
         ignore_prefetch(workload.broker)
-        await workload.publish(*names("work", 3000))
+        await workload.publish(*names("work", 6000))
         consumer = await workload.start()
         await trio.sleep(hours * 3600 + 90)
-        assert len(workload.finished) >= 3000 - most_dead
+        assert len(workload.finished) >= 6000 - most_dead
         assert not consumer.statistics().totals.session_ends
 
 

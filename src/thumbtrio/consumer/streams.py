@@ -23,8 +23,10 @@ from thumbtrio.runtime.tasks import open_service_nursery
 
 log = logging.getLogger(__name__)
 
-MAX_STREAMS = 10  # A Notification service has 100 for all its clients.
-EXTRA_PREFETCH = 256  # That service ignores this, and applies its own.
+# At its prefetch of 20, a Notification service needs 21 streams to get past 100 sources that have
+# four jobs each. It has only 100 streams for all its clients.
+MAX_STREAMS = 24
+EXTRA_PREFETCH = 128  # Ignored by a broker that does not let clients choose.
 TOLERATED = 10  # So many deliveries may be set aside before a second stream is opened.
 
 
