@@ -50,7 +50,7 @@ def test_no_prefixes_is_not_a_catch_all():
 
 
 def test_generate_event():
-    event = LAYOUT.job(Resource(CAT, "s-7"), LAYOUT.specifications[0]).to_event({})
+    event = LAYOUT.job(Resource(CAT, "s-7"), LAYOUT.variants[0]).to_event({})
     assert (event.event_type, event.resource_id) == ("omni.thumbnail.generate", CAT)
     assert event.message == {
         "schema_version": 1,
@@ -63,7 +63,7 @@ def test_generate_event():
 
 def test_association_key_and_event():
     entry = Association.generated(
-        Resource(CAT, "s-7"), Resource(SMALL, "t-1"), LAYOUT.specifications[0]
+        Resource(CAT, "s-7"), Resource(SMALL, "t-1"), LAYOUT.variants[0].specification
     )
     assert entry.key == "thumbnail_256x256_PNG_a8758b73d3c18ea170b425d7"
     event = entry.associated_event()
@@ -94,5 +94,5 @@ def test_manual_folder_key_and_disassociated_event():
 def test_a_specification_survives_grpc_and_its_older_field_name():
     message = {**SPECIFICATION, "width": 256.0, "quality": 85.0, "unknown": 1}
     message["crop_direction"] = message.pop("crop_strategy")
-    assert Specification.from_message(message) == LAYOUT.specifications[0]
+    assert Specification.from_message(message) == LAYOUT.variants[0].specification
     assert Specification.from_message({**message, "encoding_format": "JPG"}).format.name == "JPEG"

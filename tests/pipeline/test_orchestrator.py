@@ -6,6 +6,7 @@ from tests.pipeline.conftest import CAT, LARGE, LAYOUT, ROOT, SMALL
 from thumbtrio import Code, Event, Outcome, ServiceError, Specification
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.events import storage_created, storage_deleted
+from thumbtrio.core.variant import Variant
 from thumbtrio.records.association import Association
 
 
@@ -54,16 +55,19 @@ async def test_what_no_retry_could_help_is_acknowledged(rig, caplog):
     assert rig.published == []
 
 
-async def test_a_sweep_removes_every_entry_but_only_our_blobs(rig, autojump_clock):
+async def test_a_sweep_removes_every_entry_but_only_our_blobs(omniverse, autojump_clock):
+    rig = omniverse
     await delete_cat(rig)
-    asked_for = LAYOUT.job(Resource(CAT, "s"), Specification(64, 64, "gif"))
+    asked_for = LAYOUT.job(Resource(CAT, "s"), Variant(Specification(64, 64, "gif")))
     others = [ROOT + "contract.pdf", f"{ROOT}.thumbs/64x64/dog.jpg.auto.gif"]
     for address in (asked_for.destination, *others):
         blob = rig.storage.put(address, b"x")
-        await rig.ledger.add(Association.generated(asked_for.source, blob, asked_for.specification))
+        await rig.associations.add(
+            Association.generated(asked_for.source, blob, asked_for.specification)
+        )
     assert await rig.orchestrate(storage_deleted(CAT)) is Outcome.DONE
     assert list(rig.storage.objects) == others
-    assert await rig.ledger.find(CAT) == []
+    assert (await rig.record()).empty
     assert [event.event_type for event in rig.announced] == ["omni.thumbnail.disassociated"] * 5
 
 
@@ -74,28 +78,43 @@ async def test_nothing_to_sweep_is_a_success(rig):
 @pytest.mark.parametrize(
     ("method", "code"),
     [
-        ("find", Code.NOT_FOUND),
-        ("stat", Code.PERMISSION_DENIED),
+        ("find load", Code.NOT_FOUND),
+        ("stat", Code.UNAVAILABLE),
         ("delete", Code.UNAVAILABLE),
-        ("remove", Code.UNAVAILABLE),
+        ("remove save", Code.UNAVAILABLE),
     ],
 )
 async def test_a_failed_sweep_keeps_its_records_for_the_retry(rig, autojump_clock, method, code):
     await delete_cat(rig)
-    rig.faults.fail(method, code)
+    for name in method.split():
+        rig.faults.fail(name, code)
     assert await rig.orchestrate(storage_deleted(CAT)) is Outcome.RETRY
-    assert len(await rig.ledger.find(CAT)) == 2
+    assert len((await rig.record()).entries) == 2
     rig.faults.heal()
     assert await rig.orchestrate(storage_deleted(CAT)) is Outcome.DONE
     assert rig.storage.objects == {}
 
 
-async def test_permanent_failures_are_named_and_acknowledged(rig, autojump_clock, caplog):
+async def test_a_thumbnail_that_cannot_be_deleted_keeps_its_record(rig, autojump_clock):
     await delete_cat(rig)
-    entry = (await rig.ledger.find(CAT))[0]
-    await rig.ledger.add(attrs.evolve(entry, key="thumbnail_1x1_PNG_x", thumbnail=Resource("")))
+    rig.faults.fail("delete", Code.PERMISSION_DENIED)
     assert await rig.orchestrate(storage_deleted(CAT)) is Outcome.SKIPPED
-    assert [left.key for left in await rig.ledger.find(CAT)] == ["thumbnail_1x1_PNG_x"]
+    record = await rig.record()
+    assert (len(record.entries), len(record.failures)) == (2, bool(rig.ledger))
+    rig.faults.heal()
+    await rig.orchestrate(storage_deleted(CAT))
+    assert (rig.storage.objects, (await rig.record()).empty) == ({}, True)
+
+
+async def test_permanent_failures_are_named_and_acknowledged(omniverse, autojump_clock, caplog):
+    rig = omniverse
+    await delete_cat(rig)
+    entry = (await rig.associations.find(CAT))[0]
+    await rig.associations.add(
+        attrs.evolve(entry, key="thumbnail_1x1_PNG_x", thumbnail=Resource(""))
+    )
+    assert await rig.orchestrate(storage_deleted(CAT)) is Outcome.SKIPPED
+    assert [left.key for left in await rig.associations.find(CAT)] == ["thumbnail_1x1_PNG_x"]
     assert [(r.levelname, "thumbnail_1x1_PNG_x" in r.message) for r in caplog.records] == [
         ("ERROR", True)
     ]

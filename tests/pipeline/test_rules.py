@@ -5,11 +5,12 @@ from hypothesis import strategies as st
 from tests.pipeline.conftest import CAT, LAYOUT, ROOT, SMALL, TEMPLATE
 from thumbtrio import Event, Specification
 from thumbtrio.core.addresses import Resource, escape_path, unescape_path
+from thumbtrio.core.variant import Variant
 from thumbtrio.pipeline.eligibility import Eligibility, Refusal
 from thumbtrio.pipeline.exclusions import Exclusions
 from thumbtrio.pipeline.template import PathTemplate
 
-PNG = LAYOUT.specifications[0]
+PNG = LAYOUT.variants[0]
 
 
 @pytest.mark.parametrize(
@@ -63,9 +64,9 @@ def test_every_variable():
     template = PathTemplate.parse(
         "https://t/{resource_address_md5}{resource_identity_md5}/{width}-{height}-{quality}.{output_encoding}"
     )
-    assert template.render(Resource(CAT, " a "), Specification(1, 2, "jpg", quality=3)) == (
-        "https://t/929f659e814273b4a60e3e9fbb97e4490cc175b9c0f1b6a831c399e269772661/1-2-3.jpeg"
-    )
+    assert template.render(
+        Resource(CAT, " a "), Variant(Specification(1, 2, "jpg", quality=3))
+    ) == ("https://t/929f659e814273b4a60e3e9fbb97e4490cc175b9c0f1b6a831c399e269772661/1-2-3.jpeg")
     assert TEMPLATE.render(Resource("HTTPS://S.example/c/x/../cat.jpg?v=1#f"), PNG) == SMALL
 
 

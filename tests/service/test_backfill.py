@@ -6,21 +6,23 @@ import attrs
 import pytest
 import trio
 
+from tests.peers.associations import MemoryAssociations
 from tests.rpc.conftest import raises
 from tests.service.running import ROOT, SETTINGS, thumbnail_of
 from tests.support import eventually, picture
 from thumbtrio.core.errors import Code
 from thumbtrio.core.events import Delivery
 from thumbtrio.core.specification import Specification
+from thumbtrio.core.variant import Variant
 from thumbtrio.pipeline.backfill import Backfill
+from thumbtrio.pipeline.caller import Caller
 from thumbtrio.pipeline.eligibility import Eligibility
-from thumbtrio.pipeline.layout import Layout, WritePolicy
+from thumbtrio.pipeline.layout import Layout
 from thumbtrio.pipeline.orchestrator import Orchestrator
-from thumbtrio.pipeline.stores import Stores
+from thumbtrio.pipeline.policy import WritePolicy
 from thumbtrio.pipeline.template import PathTemplate
 from thumbtrio.pipeline.window import Window
 from thumbtrio.pipeline.worker import Worker
-from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.testing.faults import Faults
 from thumbtrio.testing.rendering import FakeRenderer
 from thumbtrio.testing.storage import MemoryStorage
@@ -33,7 +35,7 @@ TEMPLATE = PathTemplate.parse(SETTINGS["THUMBNAIL_PATH_TEMPLATE"])
 class World:
     """A queue whose depth can be seen, and one worker that takes 10 s a file."""
 
-    ledger: object
+    associations: MemoryAssociations = attrs.field(factory=MemoryAssociations)
     storage: MemoryStorage = attrs.field(factory=MemoryStorage)
     faults: Faults = attrs.field(factory=Faults)
     queue: list = attrs.field(factory=list)
@@ -51,36 +53,30 @@ class World:
         return [None] * len(events)
 
     async def work(self):
-        stores = Stores(sources=self.storage, outputs=self.storage, associations=self.ledger)
-        worker = Worker(stores=stores, renderer=FakeRenderer(10), write_policy=WritePolicy([ROOT]))
+        stores = Caller.over(self.storage, self.associations, None).stores
+        worker = Worker(stores=stores, renderer=FakeRenderer(10), policy=WritePolicy([ROOT]))
         while True:
             await trio.sleep(0.1)
             while self.queue:
                 await worker.handle(Delivery(1, (self.queue.pop(0),)))
 
     async def backfill(self, patience=PATIENCE):
-        async def no_record(_):
-            return None
-
         storage = self.faults.wrap(self.storage)
         orchestrator = Orchestrator(
-            layout=Layout(TEMPLATE, [Specification(64, 64)]),
+            layout=Layout(TEMPLATE, [Variant(Specification(64, 64))]),
             eligibility=Eligibility(TEMPLATE),
-            stores=Stores(sources=storage, outputs=storage, associations=self.ledger),
+            stores=Caller.over(storage, self.associations, None).stores,
             publisher=self.faults.wrap(self),
         )
         window = Window(WINDOW, patience)
-        run = Backfill(
-            orchestrator=orchestrator, prefixes=[ROOT], record_on=no_record, window=window
-        )
+        run = Backfill(orchestrator=orchestrator, prefixes=[ROOT], window=window)
         await run.run([ROOT])
         return dict(+run.counts), run.failures
 
 
 @pytest.fixture
-async def world():
-    async with open_sqlite_ledger(None) as ledger:
-        yield World(ledger)
+def world():
+    return World()
 
 
 async def test_a_slow_worker_is_neither_flooded_nor_given_up_on(world, nursery, autojump_clock):

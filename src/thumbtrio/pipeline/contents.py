@@ -14,7 +14,7 @@ from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.destinations import Destinations
 from thumbtrio.pipeline.observer import Observer
 from thumbtrio.rendering.protocol import Rendered, Renderer, Thumbnail
-from thumbtrio.runtime.budget import MemoryBudget
+from thumbtrio.runtime.budget import MemoryBudget, is_urgent
 
 _HASHED_IN_A_THREAD = 2**22
 _LONGEST_WAIT = 5  # For another source with the same bytes, which may be stuck.
@@ -38,11 +38,12 @@ class Contents:
         self._span = observer.span
         for_sources = renderer.limits.memory_bytes // 2
         self._memory = MemoryBudget(for_sources, least=for_sources // read_ahead)
+        self._urgent_memory = MemoryBudget(for_sources // 2)  # The backlog keeps the other full.
         self._locks = weakref.WeakValueDictionary[str, trio.Lock]()
 
     @asynccontextmanager
     async def read(self, source: Resource) -> AsyncIterator[Content]:
-        async with self._memory.reserve(source.size):
+        async with (self._urgent_memory if is_urgent() else self._memory).reserve(source.size):
             with self._span("thumbnail.download"):
                 data = await self._stores.sources.read(source, self._renderer.limits.source_bytes)
             if not self._stores.ledger:

@@ -10,7 +10,7 @@ from thumbtrio.pipeline.jobs import Job
 from thumbtrio.pipeline.policy import WritePolicy
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.records.digests import is_current
-from thumbtrio.records.record import Entry, Record
+from thumbtrio.records.record import Entry, Record, is_same_version
 from thumbtrio.rendering.protocol import Thumbnail
 from thumbtrio.rendering.signature import is_signed
 from thumbtrio.storage import WriteOptions
@@ -50,11 +50,19 @@ class Destinations:
         """
         if is_current(entry, source, variant, blob):
             return entry
-        if blob is None or not self.stores.ledger:
+        if blob is None or not blob.identity or not self.stores.ledger:
             return None
-        intact = blob.identity == entry.thumbnail.identity or await self.read_intact(entry, blob)
+        unchanged = is_same_version(entry.thumbnail.identity, blob.identity)
+        intact = unchanged or await self.read_intact(entry, blob)
         content_type = variant.specification.format.content_type
-        blob = await self.stores.outputs.amend(blob, content_type, _options(source, variant))
+        try:
+            blob = await self.stores.outputs.amend(blob, content_type, _options(source, variant))
+        except ServiceError as error:
+            if error.code is Code.FAILED_PRECONDITION:  # It cannot be as private as its source.
+                await self.stores.outputs.delete(blob.address)
+            elif error.code is not Code.NOT_FOUND:
+                raise
+            return None
         if not intact:
             return None
         thumbnail = Resource(entry.thumbnail.address, blob.identity, blob.size)

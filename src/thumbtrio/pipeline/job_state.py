@@ -58,6 +58,7 @@ class JobError:
 @attrs.define(eq=False)
 class JobState:
     job: Job
+    delivered: bool = True  # By the broker, which sends it again unless it is settled.
     state: State = State.QUEUED
     result: Result = Result.UNCHANGED
     error: JobError | None = None

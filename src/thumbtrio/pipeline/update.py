@@ -17,7 +17,7 @@ from thumbtrio.pipeline.job_state import JobError, JobState, State, failing, in_
 from thumbtrio.pipeline.observer import Observer, Result, Stage
 from thumbtrio.pipeline.policy import WritePolicy
 from thumbtrio.pipeline.stores import Stores
-from thumbtrio.records.record import Entry, Failure
+from thumbtrio.records.record import Entry, Failure, is_same_version
 from thumbtrio.rendering.protocol import Cause, RenderError, Thumbnail
 from thumbtrio.rendering.signature import is_signed
 
@@ -101,7 +101,8 @@ class Update:
                 for job in in_state(self._jobs, State.UNCHECKED):
                     job.fail(content)
                 return False
-            if isinstance(content, Content) and content.digest == record.digest:
+            has_same_bytes = isinstance(content, Content) and content.digest == record.digest
+            if has_same_bytes or is_same_version(record.identity, identity):
                 draft.update(
                     entries=_carried_over(record.entries, record.identity, identity),
                     failures=_carried_over(record.failures, record.identity, identity),

@@ -9,8 +9,10 @@ import attrs
 import trio
 
 from thumbtrio.consumer import Outcome, Subscription
+from thumbtrio.core.addresses import Resource
 from thumbtrio.core.errors import ServiceError
 from thumbtrio.core.events import GENERATE, Delivery, Event, text_field
+from thumbtrio.core.variant import Variant
 from thumbtrio.pipeline.contents import Contents
 from thumbtrio.pipeline.destinations import Destinations
 from thumbtrio.pipeline.job_state import JobError, JobState, State, in_state
@@ -24,6 +26,7 @@ from thumbtrio.pipeline.visit import Visit
 from thumbtrio.records.association import read_resource
 from thumbtrio.rendering.protocol import Renderer
 from thumbtrio.rendering.version import renderer_version
+from thumbtrio.runtime.budget import Urgency
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +37,11 @@ class _SourceLock:
 
     lock: trio.Lock = attrs.field(factory=trio.Lock)
     jobs: list[JobState] = attrs.field(factory=list)
+    urgency: Urgency = attrs.field(factory=Urgency)
 
     def has_queued(self, job: Job) -> bool:
-        return any(job.repeats(queued.job) for queued in in_state(self.jobs, State.QUEUED))
+        queued = in_state(self.jobs, State.QUEUED)
+        return any(other.delivered and job.repeats(other.job) for other in queued)
 
 
 class Worker:
@@ -92,6 +97,16 @@ class Worker:
             outcomes += [await self._work(address, jobs) for address, jobs in by_source.items()]
         return Outcome.of_all(outcomes)
 
+    async def ensure(self, source: Resource, variants: Sequence[Variant]) -> list[JobError]:
+        """Visit a source ahead of the backlog, for a caller who waits. Returns what went wrong.
+
+        Nothing is queued, so after a failure or a cancellation it is for a scan to try again.
+        """
+        assert self._policy.layout
+        jobs = [self._policy.layout.job(source, variant) for variant in variants]
+        states = await self._run(source.address, jobs, urgent=True)
+        return [state.error for state in states if state.error]
+
     def _validate(self, event: Event) -> Job | Outcome:
         if event.event_type != GENERATE:
             log.warning("Acknowledging an event of unexpected type %r", event.event_type)
@@ -108,17 +123,23 @@ class Worker:
         return self._policy.wanted(job) or Outcome.SKIPPED
 
     async def _work(self, address: str, jobs: Sequence[Job]) -> Outcome:
-        began, source = trio.current_time(), self._locks.setdefault(address, _SourceLock())
-        if all(map(source.has_queued, jobs)):
+        if (source := self._locks.get(address)) and all(map(source.has_queued, jobs)):
             # Those are unsettled and yet to look, so a file that never rests holds two deliveries.
             return Outcome.SKIPPED
-        states = [JobState(job) for job in jobs]
+        return Outcome.of_all(map(_outcome, await self._run(address, jobs)))
+
+    async def _run(self, address: str, jobs: Sequence[Job], urgent: bool = False) -> list[JobState]:
+        began, source = trio.current_time(), self._locks.setdefault(address, _SourceLock())
+        states = [JobState(job, delivered=not urgent) for job in jobs]
         source.jobs += states
+        source.urgency.waiting_callers += urgent
         try:
-            async with source.lock:
-                if in_state(states, State.QUEUED):
-                    await self._visit(address, source, states)
+            with source.urgency.applied():
+                async with source.lock:
+                    if in_state(states, State.QUEUED):
+                        await self._visit(address, source, states)
         finally:
+            source.urgency.waiting_callers -= urgent
             for state in states:
                 source.jobs.remove(state)
             if not source.jobs:
@@ -128,7 +149,7 @@ class Worker:
             report = Report(address, state.result, seconds=seconds)
             self._observer.job_ended(_failed(report, state.error) if state.error else report)
         self._observer.source_ended(_summary(address, states))
-        return Outcome.of_all(map(_outcome, states))
+        return states
 
     async def _visit(self, address: str, source: _SourceLock, own: Sequence[JobState]) -> None:
         taken: list[JobState] = []

@@ -96,6 +96,11 @@ class Record:
         return next((f for f in self.failures if f.variant == variant), None)
 
 
+def is_same_version(recorded: str, identity: str) -> bool:
+    """Format version 1 ended a file's identity in its inode number, even where that is invented."""
+    return recorded == identity or (bool(identity) and recorded.rpartition("-")[0] == identity)
+
+
 def merged(source: str, parts: Sequence[Record]) -> Record:
     """Workers that raced each left a record. Keep all entries: the next visit sorts them out."""
     if len(parts) <= 1:
