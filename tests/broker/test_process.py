@@ -66,6 +66,7 @@ def test_stalled_clients_cost_little_memory_and_cannot_block_sigterm(tmp_path):
         assert server.process.wait(PATIENCE) == 0
 
 
+@pytest.mark.slow
 def test_the_stream_limit_and_the_ack_timeout(tmp_path):
     with BrokerProcess(tmp_path / "db", "--max-streams", "1", "--ack-timeout", "200ms") as server:
         queue = server.queue()

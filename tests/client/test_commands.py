@@ -216,6 +216,7 @@ def test_the_filter_notation(text, taken):
     assert [one for one in ["", "/a", "/a/b", "/a/b/c"] if router.route("t", one)] == taken
 
 
+@pytest.mark.slow
 def test_ids_depend_on_the_set_of_prefixes():
     digest = hashlib.sha256(b"s3://a/,s3://b/").hexdigest()
     assert Operator().json("queue", "ids", "s3://b/, s3://a/", "s3://b/") == {
@@ -260,6 +261,7 @@ def test_a_replay_at_nvidia_loses_no_letter_of_a_deleted_queue(nvidia, in_pod):
     assert nvidia.queues()["q"]["ready"] == 26
 
 
+@pytest.mark.slow
 def test_two_brokers_in_the_environment_are_not_guessed_between(nvidia, in_pod):
     in_pod.environment["THUMBTRIO_BROKER"] = nvidia.endpoint
     in_pod.run("queue", "delete", "q", "--yes", exits=2)

@@ -170,6 +170,7 @@ def test_the_command_makes_up_for_every_lost_event(deployment, peers):
     assert not deployment.entries(ROOT + "deleted.png")
 
 
+@pytest.mark.slow
 def test_jobs_wait_for_the_first_worker_and_sigterm_says_how_to_go_on(deployment, peers):
     for number in range(5):
         peers.storage.put(f"{ROOT}{number}.png", picture())

@@ -46,6 +46,7 @@ def test_thumbnails_follow_a_file_and_no_secret_is_logged(deployment, peers):
         assert not any(secret in command.stdout for secret in secrets)
 
 
+@pytest.mark.slow
 def test_queue_ids_hash_the_prefixes_as_they_were_typed():
     prefixes = f" s3://B/x y/ ,{ROOT},{ROOT}"
     with Peers() as peers, Deployment(peers) as deployment:
@@ -153,6 +154,7 @@ def test_a_bad_file_is_logged_once_and_costs_only_itself(deployment, peers):
     assert deployment.queue("worker")["acked"] == 6
 
 
+@pytest.mark.slow
 def test_without_a_token_nothing_is_ready_and_sigterm_still_exits_0(deployment, peers):
     peers.oidc.down = True
     serve, worker = deployment.serve(), deployment.worker()
@@ -163,6 +165,7 @@ def test_without_a_token_nothing_is_ready_and_sigterm_still_exits_0(deployment, 
     assert not peers.notification.calls
 
 
+@pytest.mark.slow
 def test_only_the_orchestrator_may_lack_the_right_to_create_its_queue(deployment, peers):
     peers.notification.fail("CreateDurableQueue", "PERMISSION_DENIED", times=1000)
     serve, worker = deployment.serve(), deployment.worker()
@@ -172,6 +175,7 @@ def test_only_the_orchestrator_may_lack_the_right_to_create_its_queue(deployment
     assert serve.status("/health") == 200
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_named(deployment):
     with socket.create_server(("", int(deployment.environment["PORT"]))):
         serve = deployment.serve()

@@ -11,6 +11,7 @@ from tests.service.running import Command, free_ports
 ENTRYPOINT = (Path(__file__).parents[2] / "deploy/entrypoint.py",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "status"), [("worker", 0), ("backfill", 128 + signal.SIGTERM)])
 def test_sigterm_is_heard_before_the_command_has_begun(tmp_path, command, status):
     os.mkfifo(secret := tmp_path / "secret")  # Reading the settings waits here.

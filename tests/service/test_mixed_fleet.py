@@ -3,6 +3,7 @@
 import json
 import uuid
 
+import pytest
 from google.protobuf.json_format import MessageToDict
 
 from tests.peers import wire
@@ -46,6 +47,7 @@ class TheirOrchestrator(GrpcPeer):
         return {"success": True}
 
 
+@pytest.mark.slow
 def test_our_worker_serves_their_orchestrator(deployment, peers):
     storage = peers.storage
     old, new = (storage.put(SOURCE, picture(colour)) for colour in ("red", "blue"))
@@ -79,6 +81,7 @@ def test_our_worker_is_not_led_astray_by_a_job(deployment, peers):
     assert (storage.addresses(), storage.get(bystander)) == ([SOURCE, bystander], b"precious")
 
 
+@pytest.mark.slow
 def test_our_orchestrator_serves_their_worker_and_sweeps_what_they_left(deployment, peers):
     storage, cover = peers.storage, ROOT + "cover.usd"
     deployment.serve(THUMBNAIL_SIZES="256x256").wait_status("/readyz")
