@@ -34,7 +34,7 @@ def test_every_bad_setting_is_named_at_once():
 
 def test_a_flag_beats_a_variable_and_a_blank_variable_is_unset():
     environment = {"MAX_SOURCE_BYTES": "1", "MAX_DECODED_PIXELS": " 7\r", "RENDER_TIMEOUT": ""}
-    limits = load(WatchSettings, {"--max-source-bytes": ["2"]}, environment).mirror.limits
+    limits = load(WatchSettings, {"--max-source-bytes": ["2"]}, environment).mirror.work.limits
     assert (limits.source_bytes, limits.pixels, limits.seconds) == (2, 7, 60)
 
 

@@ -1,17 +1,19 @@
-"""What can befall one process at any call: delay, failure, a hang, a shutdown or death."""
+"""What can befall one process at any call: delay, failure, refusal, a hang, a shutdown or death."""
 
 from contextlib import asynccontextmanager
 
 import trio
 
-from thumbtrio import Code, ServiceError
+from tests.simulation.places import Omniverse
+from thumbtrio import Code, ConsumeSettings, ServiceError
 from thumbtrio.testing.faults import Faults
 
 
 class ExpiringToken:
     def __init__(self, world):
         self._world = world
-        self._expires_at = trio.current_time() + world.random.choice([5, 200, 10**6])
+        lifetimes = [5, 200, 10**6] if world.kind is Omniverse and world.stormy else [10**6]
+        self._expires_at = trio.current_time() + world.random.choice(lifetimes)
 
     @property
     def expired(self):
@@ -29,11 +31,16 @@ class ExpiringToken:
         self._expires_at = trio.current_time() + (200 if self._world.stormy else 10**6)
 
 
-class Chaos(Faults):
-    def __init__(self, world, number, token):
+class Process(Faults):
+    def __init__(self, world, number):
         super().__init__()
         self.life, self.shutdown = trio.CancelScope(), trio.Event()
-        self._world, self._number, self._token = world, number, token
+        self._world, self._number, self.token = world, number, ExpiringToken(world)
+        self.settings = ConsumeSettings(
+            nack_delay=world.random.choice([1, 60]),
+            max_held_nacks=world.random.choice([1, 10]),
+            cleanup_timeout=world.random.choice([0.5, 30]),
+        )
 
     def wrap(self, adapter):
         is_broker = adapter is self._world.broker
@@ -46,7 +53,7 @@ class Chaos(Faults):
             await self._tempt_fate(method)
             return await call()
         await self._travel(method)
-        if self._token.expired:
+        if self.token.expired:
             raise ServiceError(Code.UNAUTHENTICATED, "the token has expired")
         result = await call()
         await self._travel(method)
@@ -55,13 +62,16 @@ class Chaos(Faults):
     async def _travel(self, method):
         """The way of a request, or of its reply. Now and then it is slow enough to be overtaken."""
         random = self._world.random
-        await trio.sleep(random.random() * (3 if random.random() < 0.1 else 0.05))
+        longest = (3 if random.random() < 0.1 else 0.05) if self._world.slow else 0.002
+        await trio.sleep(random.random() * longest)
         await self._tempt_fate(method)
 
     async def _tempt_fate(self, method):
         world = self._world
         if world.stormy and world.random.random() < world.trouble:
-            match world.random.choice(["fail", "fail", "hang", "die", "stop"]):
+            match world.random.choice(["fail", "fail", "hang", "die", "stop", "deny"]):
+                case "deny" if world.lossy:
+                    raise ServiceError(Code.PERMISSION_DENIED, f"{method} was denied")
                 case "die":
                     self.life.cancel()
                 case "stop":
@@ -81,9 +91,11 @@ class _Audited:
     """A broker whose streams notice a tag that is settled twice, or that they never delivered."""
 
     def __init__(self, broker, violations):
-        self.ensure_queue, self.publish = broker.ensure_queue, broker.publish
         self._broker, self._violations = broker, violations
         self._streams = 0
+
+    def __getattr__(self, name):
+        return getattr(self._broker, name)
 
     @asynccontextmanager
     async def consume(self, queue_id, prefetch=None):

@@ -8,9 +8,11 @@ import os
 
 import pytest
 
-from tests.simulation.world import BYSTANDER, SOURCES, SPECIFICATIONS, simulate
+from tests.simulation.places import OUT, VARIANTS, Folder, Omniverse
+from tests.simulation.world import BYSTANDERS, SOURCES, simulate
 from thumbtrio.consumer.settlements import Settlements
-from thumbtrio.core.addresses import Resource
+from thumbtrio.consumer.streams import Streams
+from thumbtrio.pipeline.destinations import Destinations
 from thumbtrio.pipeline.layout import Layout
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.visit import Visit
@@ -18,6 +20,8 @@ from thumbtrio.testing.rendering import FakeRenderer
 
 first, _, last = os.environ.get("SEEDS", "0:300").partition(":")
 SEEDS = range(int(first), int(last or int(first) + 1))
+QUICK = 24
+REASONS = {b"corrupt": "the picture is corrupt", b"crash": "the render process died"}
 
 
 @pytest.fixture(autouse=True)
@@ -27,48 +31,61 @@ def _only_crashes_are_logged(caplog):
 
 def check(world):
     assert world.violations == []
-    stored = dict(world.storage.objects)
+    assert world.healthy_wait < world.kind.longest_wait
+    stored = {a: o for a, o in world.stored.items() if not a.startswith(OUT + ".thumbtrio")}
     for address, data in world.truth.items():
         assert address in stored, "we deleted what we did not make"
         assert stored[address].data == data
-    for source in SOURCES:
-        check_source(world, source, stored)
+    failing = [source for source in SOURCES if not check_source(world, source, stored)]
     assert stored.keys() == world.truth.keys(), "we left something behind"
+    if world.kind is not Omniverse:
+        status = world.status
+        assert (status.failed, status.pending, status.outdated) == (len(failing), 0, 0)
 
 
 def check_source(world, source, stored):
-    data = world.truth.get(source)
-    renders = data is not None and data != b"corrupt"
-    expected = []
-    for specification in SPECIFICATIONS:
-        destination = world.layout.template.render(Resource(source), specification)
-        thumbnail = stored.pop(destination, None)
-        if renders:
+    """Takes its thumbnails out of `stored`. Returns False if it should be reported as failed."""
+    data, record = world.truth.get(source), world.records[source]
+    renders = data is not None and data not in REASONS
+    expected, is_hand_made = [], False
+    for variant, destination in zip(VARIANTS, world.destinations(source), strict=True):
+        if destination in world.truth:
+            is_hand_made = True
+        elif renders:
+            thumbnail = stored.pop(destination, None)
             assert thumbnail, f"{destination} is missing"
-            assert thumbnail.data == FakeRenderer.thumbnail_of(data, specification)
+            assert thumbnail.data == FakeRenderer.thumbnail_of(data, variant.specification)
             expected.append((destination, thumbnail.identity, stored[source].identity))
-        elif thumbnail:
-            # Its job was lost between writing and recording, so nothing proves that it is ours.
-            unprovable = world.worker_queue_was_deleted and data is None
-            assert unprovable, f"{destination} outlived its source"
-    entries = [e for e in world.entries[source] if data is None or e.thumbnail.address != BYSTANDER]
-    found = [(e.thumbnail.address, e.thumbnail.identity, e.target.identity) for e in entries]
+        elif stored.pop(destination, None):
+            # Its job was lost between writing and recording, and Omniverse has no --prune.
+            excused = world.kind is Omniverse and world.lost_jobs and data is None
+            assert excused, f"{destination} outlived its source"
+    entries = [e for e in record.entries if e.thumbnail.address not in BYSTANDERS]
+    found = [(e.thumbnail.address, e.thumbnail.identity, e.source_identity) for e in entries]
     assert sorted(found) == expected
-    if world.place != "omniverse":
-        verdicts = [(f.source.identity, f.reason) for f in world.failures[source]]
-        refused = (
-            [(stored[source].identity, "the picture is corrupt")] * 2 if data == b"corrupt" else []
-        )
-        assert verdicts == refused
+    fails = data in REASONS or (renders and is_hand_made)
+    if world.kind is not Omniverse:
+        assert bool(record.failures) == fails
+        for failure in record.failures:
+            is_blocked = "is in the way" in failure.reason and is_hand_made
+            assert is_blocked or (failure.refused_by and REASONS[data] in failure.reason)
+    if world.kind is Folder and expected:
+        told = [{t["version"] for t in event["data"]["thumbnails"]} for event in world.place.told]
+        assert {entry.version for entry in entries} in told, "the application was never told"
+    return not fails
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+def mostly_slow(seeds, quick):
+    return [pytest.param(s, marks=[pytest.mark.slow] * (s - seeds[0] >= quick)) for s in seeds]
+
+
+@pytest.mark.parametrize("seed", SEEDS if "SEEDS" in os.environ else mostly_slow(SEEDS, QUICK))
 def test_promises_hold(seed, caplog):
     check(simulate(seed))
     assert [record.exc_info[1] for record in caplog.records if record.exc_info] == []
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", mostly_slow(range(12), 3))
 def test_a_seed_replays_exactly(seed):
     assert simulate(seed).history == simulate(seed).history
 
@@ -78,7 +95,7 @@ def without_the_second_look(monkeypatch):
 
     async def look_once(visit):
         await look(visit)
-        visit._changed = False
+        return False
 
     monkeypatch.setattr(Visit, "_look_and_act", look_once)
 
@@ -91,7 +108,19 @@ def believing_delete_events(monkeypatch):
 
 
 def trusting_what_entries_claim(monkeypatch):
-    monkeypatch.setattr(Layout, "owns", lambda layout, source, entry: entry.claims_generated)
+    monkeypatch.setattr(Layout, "owns", lambda layout, source, entry: entry.generated)
+
+
+def replacing_any_file(monkeypatch):
+    async def ours(destinations, job, record, blob):
+        return True
+
+    monkeypatch.setattr(Destinations, "is_ours", ours)
+
+
+def with_one_window(monkeypatch):
+    monkeypatch.setattr(Streams, "make_room", lambda streams, total: None)
+    monkeypatch.setattr(Streams, "review", lambda streams: None)
 
 
 def settling_twice(monkeypatch):
@@ -99,9 +128,17 @@ def settling_twice(monkeypatch):
     monkeypatch.setattr(Settlements, "nack", lambda s, tag: (nack(s, tag), nack(s, tag)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sabotage",
-    [without_the_second_look, believing_delete_events, trusting_what_entries_claim, settling_twice],
+    [
+        without_the_second_look,
+        believing_delete_events,
+        trusting_what_entries_claim,
+        replacing_any_file,
+        with_one_window,
+        settling_twice,
+    ],
 )
 def test_a_missing_guard_is_caught(sabotage, monkeypatch):
     sabotage(monkeypatch)

@@ -232,7 +232,7 @@ class Session:
             return
         if self._set_aside.counts[State.HELD] < self._settings.max_held_nacks:
             self._hold(received, retry)
-        elif self._retries.allow_prompt_nack(retry):
+        elif self._context.subscription.prompt_nacks and self._retries.allow_prompt_nack(retry):
             log.info("[NACK] Handing %r back at once: held nacks are at their bound", received.key)
             self._settlements.nack(received.delivery.tag)
         else:

@@ -40,6 +40,9 @@ class Subscription:
 
     With `coalesce`, deliveries with equal keys are the same work. Of those that wait for a retry
     only the newest is kept, and the others are acknowledged.
+
+    Without `prompt_nacks`, a failure past the bound on held nacks waits too. A prompt nack passes
+    it to another consumer, so in a large fleet's outage it spends one attempt on each.
     """
 
     queue_id: str
@@ -48,3 +51,4 @@ class Subscription:
     key: Callable[[Delivery], Hashable] = content_key
     may_lack_create_permission: bool = False
     coalesce: bool = False
+    prompt_nacks: bool = True

@@ -74,16 +74,13 @@ class Draft:
         return self.written or (Result.UNCHANGED if self.record.entries else Result.REMOVED)
 
     def _announce(self) -> None:
-        if not (announce := self._stores.announce) or not (self.written or self._lost_entries()):
+        if not (announce := self._stores.announce):
             return
         before, after = _by_thumbnail(self.loaded), _by_thumbnail(self.record)
         for entry in (entry for key, entry in after.items() if key not in before):
             announce(entry.to_association(self.record.source).associated_event())
         for entry in (entry for key, entry in before.items() if key not in after):
             announce(entry.to_association(self.record.source).disassociated_event())
-
-    def _lost_entries(self) -> bool:
-        return len(self.record.entries) < len(self.loaded.entries)
 
 
 def _reasons(record: Record) -> set[str]:

@@ -1,8 +1,7 @@
 """Where one job stands during a visit."""
 
 import enum
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import attrs
 
@@ -76,11 +75,18 @@ def in_state(jobs: Sequence[JobState], state: State) -> list[JobState]:
     return [job for job in jobs if job.state is state]
 
 
-@contextmanager
-def failing(jobs: Sequence[JobState], stage: Stage) -> Iterator[None]:
-    """Let a ServiceError fail these jobs, and the visit go on for the others."""
-    try:
-        yield
-    except ServiceError as error:
-        for job in jobs:
-            job.fail(JobError.of(stage, error))
+class failing:  # Entered a dozen times for each source, so it is no generator.
+    """Lets a ServiceError fail these jobs, and the visit go on for the others."""
+
+    def __init__(self, jobs: Sequence[JobState], stage: Stage) -> None:
+        self._jobs, self._stage = jobs, stage
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> bool:
+        if not isinstance(error, ServiceError):
+            return False
+        for job in self._jobs:
+            job.fail(JobError.of(self._stage, error))
+        return True

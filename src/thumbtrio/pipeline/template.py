@@ -1,5 +1,6 @@
 """The path template: where a source's thumbnail goes, and whether an address is such a place."""
 
+import functools
 import hashlib
 import itertools
 import math
@@ -37,7 +38,7 @@ _VARIANT = "variant"
 _MAX_NAME_BYTES, _MAX_KEY_BYTES = 255, 1024
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class PathTemplate:
     """Literals and variable names in turn. `root` is what `{resource_relative_path}` is below."""
 
@@ -81,6 +82,9 @@ class PathTemplate:
 
     def render(self, source: Resource, variant: Variant) -> str:
         """Raises ValueError if this source can have no destination."""
+        return _rendered(self, source, variant)
+
+    def _render(self, source: Resource, variant: Variant) -> str:
         url = without_query(_url_with_host(source.address, "the source"))
         pieces = list(self.parts)
         pieces[1::2] = [self._value(name, url, source, variant) for name in pieces[1::2]]
@@ -134,6 +138,10 @@ class PathTemplate:
                 return False
             rest = rest[length:]
         return rest == literals[-1]
+
+
+# In one process, the worker checks each destination that the orchestrator has just made.
+_rendered = functools.lru_cache(maxsize=4096)(PathTemplate._render)
 
 
 def address_md5(text: str) -> str:

@@ -1,8 +1,8 @@
 """One step of a visit: brings thumbnails in line with the version of the source that it found."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import attrs
 
@@ -45,6 +45,8 @@ class WorkerContext:
 
 
 class Update:
+    """Save the draft inside the block: sources with the same bytes wait for its end, then copy."""
+
     def __init__(
         self, context: WorkerContext, draft: Draft, source: Resource, jobs: Sequence[JobState]
     ) -> None:
@@ -58,12 +60,16 @@ class Update:
         self._in_memory = AsyncExitStack()
         self._until_saved = AsyncExitStack()
 
-    async def run(self, save: Callable[[Draft, Resource], Awaitable[None]]) -> None:
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._until_saved.aclose()
+
+    async def edit(self) -> None:
         """Raises SourceChanged, and has then written no thumbnail."""
-        async with self._until_saved:
-            with failing([job for job in self._jobs if not job.error], Stage.UPLOAD):
-                await self._edit()
-            await save(self._draft, self._source)
+        with failing([job for job in self._jobs if not job.error], Stage.UPLOAD):
+            await self._edit()
 
     async def _edit(self) -> None:
         async with self._in_memory:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from thumbtrio.core.addresses import Resource
+from thumbtrio.core.errors import ServiceError
 from thumbtrio.pipeline.draft import Draft
 from thumbtrio.pipeline.job_state import JobError, JobState, State, failing, in_state
 from thumbtrio.pipeline.observer import Result, Stage
@@ -57,24 +58,26 @@ class Visit:
         """Returns whether anything has changed, so that another look is due."""
         # The record first: an entry seen before the Stat that contradicts it is surely stale.
         draft = Draft(self._stores, await self._stores.records.load(self._address))
-        source, looked = None, False
-        with failing(self._jobs, Stage.DOWNLOAD):
-            source, looked = await self._stores.sources.stat(self._address), True
-        if looked:
+        source = None
+        try:
+            source = await self._stores.sources.stat(self._address)
             self._take_up_jobs()
             if not self._reopen_jobs(draft.record, source):
                 return False
-            try:
-                with failing(self._jobs, Stage.DOWNLOAD):
-                    if source:
-                        await Update(self._context, draft, source, self._jobs).run(self._save)
-                        return draft.edited or bool(draft.written or draft.removed)
-                    await self._clear(draft)
-            except SourceChanged:
-                self._version = None
-                return True
-        await self._save(draft, source)
-        return looked and (draft.edited or bool(draft.written or draft.removed))
+            if not source:
+                await self._clear(draft)
+                return await self._save(draft, None)
+            async with Update(self._context, draft, source, self._jobs) as update:
+                await update.edit()
+                return await self._save(draft, source)
+        except SourceChanged:
+            self._version = None
+            return True
+        except ServiceError as error:
+            for job in self._jobs:
+                job.fail(JobError.of(Stage.DOWNLOAD, error))
+            await self._save(draft, source)
+            return False
 
     def _reopen_jobs(self, record: Record, source: Resource | None) -> bool:
         """Returns whether there is anything to check."""
@@ -111,26 +114,33 @@ class Visit:
             for error in await sweep(draft, policy.layout):
                 raise error
 
-    async def _save(self, draft: Draft, source: Resource | None) -> None:
-        """With a failure for each job that has failed, and none for the others."""
+    async def _save(self, draft: Draft, source: Resource | None) -> bool:
+        """With a failure for each job that has failed. Returns whether it saved any change."""
+        variants = [job.job.variant for job in self._jobs]
         failures = [self._failure(job, job.error, draft, source) for job in self._jobs if job.error]
         if not self._context.policy.exclusive:
-            variants = [job.job.variant for job in self._jobs]
             failures += [f for f in draft.record.failures if f.variant not in variants]
         draft.set_failures(failures if self._stores.ledger else (f for f in failures if f.crashes))
-        affected = [job for job in self._jobs if not job.error]
-        with self._context.observer.span("thumbnail.associate"), failing(affected, Stage.ASSOCIATE):
-            errors = await draft.save([job.job.variant for job in self._jobs])
-            # An entry that can never be removed is no reason to withhold the thumbnail.
-            for error in (error for error in errors if error.retryable):
-                raise error
+        try:
+            with self._context.observer.span("thumbnail.associate"):
+                # An entry that can never be removed is no reason to withhold the thumbnail.
+                for error in [error for error in await draft.save(variants) if error.retryable]:
+                    raise error
+        except ServiceError as error:
+            for job in self._jobs:
+                if not job.error or (error.retryable and not job.error.retryable):
+                    job.fail(JobError.of(Stage.ASSOCIATE, error))
+            return False
         self._saved = draft.record
+        return bool(draft.written or draft.removed or draft.edited)
 
     def _failure(
         self, job: JobState, error: JobError, draft: Draft, source: Resource | None
     ) -> Failure:
-        context, source = self._context, source or job.job.source
-        earlier = draft.record.failure_of(job.job.variant)
+        context, earlier = self._context, draft.record.failure_of(job.job.variant)
+        if earlier and earlier.refused_by and self._version is None:
+            return earlier  # We did not get to see the source, so the refusal stands.
+        source = source or job.job.source
         failure = Failure(
             job.job.variant,
             source.identity,

@@ -83,6 +83,7 @@ class Worker:
             self.handle,
             _delivery_key,
             coalesce=self._policy.exclusive,
+            prompt_nacks=not self._policy.exclusive,  # Omniverse keeps the reference's rule.
         )
 
     async def handle(self, delivery: Delivery) -> Outcome:
