@@ -28,6 +28,7 @@ def disk(library):
             *(*enter, *THUMBTRIO, name, library.source, "--out", point / "out"),
             *(*library.flags, *flags),
         ]
+        library.spawns = True
         root = Path(f"/proc/{holder.pid}/root{point}")
         library.out = root / "out"
         yield root
@@ -60,6 +61,7 @@ def test_sync_fails_clearly_and_finishes_once_there_is_room(library, disk, state
     assert list((library.out / ".thumbtrio-tmp").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_watch_outlasts_a_full_disk(library, disk):
     library.add("first.jpg")
     process = library.watch("--rescan=1", "--nack-redelivery-delay-secs=1")

@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 from tests.broker.command import BrokerProcess, command, name_in
+from tests.mirror.library import photo
 from tests.peers.together import Peers
 from tests.service.running import ROOT, Deployment, thumbnail_of
 from tests.support import BLUE, GREEN, RED, colour_of, eventually, picture
@@ -63,7 +64,7 @@ def test_a_killed_run_leaves_whole_thumbnails_and_the_next_finishes(library, nam
     for _ in range(KILLS):
         for number in dice.sample(range(60), 35):
             truth[source := f"{number % 3}/{number}.jpg"] = dice.choice([*PICTURES])
-            library.add(source, PICTURES[truth[source]])
+            library.add(source, photo(truth[source]))
         for source in dice.sample(sorted(truth), 5):
             del truth[source]
             (library.source / source).unlink()

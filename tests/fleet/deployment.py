@@ -65,13 +65,18 @@ class Command(subprocess.Popen):
         assert servers.PASSWORD not in text, text
         return text
 
+    @property
+    def out(self):
+        return self._out.read_text()
+
     def counts(self):
-        """Of a `--json` run, those that are not zero. Failures are left in `self.failures`."""
+        """Of a `--json` run, those of sources that are not zero. Also sets `failures`."""
         self.wait()
-        log, out = self.log, self._out.read_text()
+        log, out = self.log, self.out
         assert out, log
         counts = json.loads(out)
         self.failures = {failure["source"]: failure["reason"] for failure in counts.pop("failures")}
+        self.thumbnails = [counts.pop(f"thumbnails_{name}", 0) for name in ("removed", "kept")]
         assert self.returncode == bool(self.failures or counts.get("pending"))
         return {name: count for name, count in counts.items() if count}
 

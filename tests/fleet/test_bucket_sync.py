@@ -7,16 +7,17 @@ import pytest
 
 from tests.fleet.deployment import Bucket, Deployment
 from tests.fleet.proxy import proxy_for
-from tests.support import BLUE, colour_of, eventually, picture
+from tests.mirror.library import photo
+from tests.support import BLUE, colour_of, eventually
 
 
 def test_thumbnails_follow_a_bucket(solo):
     solo.prefix, solo.source = "my photos", solo.bucket.root + "my photos/"
     names = {"a b+c.jpg", "100%.png", "a%20b.jpg", "trips/é.jpg"}
     for name in [*names, "notes.txt"]:
-        solo.add(name, picture())
+        solo.add(name, photo())
     solo.add("broken.jpg", b"not a picture")
-    solo.bucket.put("my photos2/outside.jpg", picture())
+    solo.bucket.put("my photos2/outside.jpg", photo())
     first = solo.start("sync", "--json")
     assert first.counts() == {"generated": 4, "skipped": 1, "failed": 1}
     assert first.failures.keys() == {solo.source + "broken.jpg"}
@@ -24,7 +25,7 @@ def test_thumbnails_follow_a_bucket(solo):
     assert solo.thumbnail("a b+c.jpg")["ContentType"] == "image/webp"
 
     shutil.rmtree(solo.folder / "state")  # As on another machine: the records are in the bucket.
-    solo.add("100%.png", picture(BLUE))
+    solo.add("100%.png", photo(BLUE))
     for name in ["a%20b.jpg", "broken.jpg"]:
         solo.bucket.delete(f"my photos/{name}")
     assert solo.sync() == {"generated": 1, "unchanged": 2, "removed": 1, "skipped": 1}
@@ -36,7 +37,7 @@ def test_thumbnails_follow_a_bucket(solo):
 def test_an_unchanged_sync_only_lists_and_a_failed_listing_deletes_nothing(solo):
     names = {f"{number}.jpg" for number in range(5)}
     for name in names:
-        solo.add(name, picture())
+        solo.add(name, photo())
     assert solo.sync() == {"generated": 5}
     with proxy_for(solo) as proxy:
         assert solo.sync() == {"unchanged": 5}
@@ -55,7 +56,7 @@ def test_an_unchanged_sync_only_lists_and_a_failed_listing_deletes_nothing(solo)
 
 def test_out_may_be_a_folder_or_another_bucket_and_the_source_a_folder(solo, tmp_path):
     other = Bucket.create(solo.bucket.endpoint)
-    solo.add("a.jpg", picture())
+    solo.add("a.jpg", photo())
     for out in [tmp_path / "out", other.root]:
         assert solo.sync("--out", out) == {"generated": 1}
     assert (tmp_path / "out/256x256/a.jpg.webp").exists()
@@ -63,7 +64,7 @@ def test_out_may_be_a_folder_or_another_bucket_and_the_source_a_folder(solo, tmp
     assert solo.bucket.keys() == {"photos/a.jpg"}
 
     (tmp_path / "local").mkdir()
-    (tmp_path / "local/b.jpg").write_bytes(picture())
+    (tmp_path / "local/b.jpg").write_bytes(photo())
     owner, solo.source = solo.source, tmp_path / "local"
     refused = solo.start("sync", "--out", other.root)
     assert (refused.wait(), f"thumbnails of {owner}:" in refused.log) == (2, True)
@@ -72,7 +73,7 @@ def test_out_may_be_a_folder_or_another_bucket_and_the_source_a_folder(solo, tmp
 
 
 def test_thumbnails_inside_the_source_are_never_sources(solo):
-    solo.add("a.jpg", picture())
+    solo.add("a.jpg", photo())
     for out in ["small", "large"]:
         assert solo.sync("--out", f"{solo.source}/{out}")["generated"] == 1
     solo.source += "/small"
@@ -83,7 +84,7 @@ def test_thumbnails_inside_the_source_are_never_sources(solo):
 def test_keys_that_look_like_paths(moto_bucket, tmp_path):
     with Deployment(moto_bucket, tmp_path) as solo:
         for name in ["a/b.jpg", "/a//b.jpg", "x/../a/b.jpg", "logs/../c.txt"]:
-            solo.add(name, picture())
+            solo.add(name, photo())
         run = solo.start("sync", "--json", "--exclude", "logs")
         assert run.counts() == {"generated": 2, "failed": 1}
         assert "another object" in run.failures[solo.source + "/x/../a/b.jpg"]
@@ -108,10 +109,10 @@ def test_bad_usage_is_named(solo, source, flags, cause):
 
 
 def test_watch_rescans_a_bucket_that_sends_no_notifications(solo):
-    solo.add("old.jpg", picture())
+    solo.add("old.jpg", photo())
     watch = solo.start("watch", "--rescan", "0.2s")
     eventually(lambda: solo.thumbnails() == {"old.jpg"})
-    solo.add("new.jpg", picture())
+    solo.add("new.jpg", photo())
     solo.bucket.delete("photos/old.jpg")
     eventually(lambda: solo.thumbnails() == {"new.jpg"})
     watch.terminate()

@@ -6,7 +6,8 @@ import threading
 
 from tests.fleet.deployment import Deployment
 from tests.fleet.proxy import proxy_for
-from tests.support import BLUE, GREEN, RED, colour_of, eventually, picture
+from tests.mirror.library import photo
+from tests.support import BLUE, GREEN, RED, colour_of, eventually
 
 
 def colour(fleet, name, size="256x256"):
@@ -15,7 +16,7 @@ def colour(fleet, name, size="256x256"):
 
 def test_sync_ends_only_when_other_workers_have_finished(fleet):
     for name in ["a.jpg", "b.jpg"]:
-        fleet.add(name, picture())
+        fleet.add(name, photo())
     fleet.add("broken.jpg", b"not a picture")
     sync = fleet.start("sync", "--json", "--jobs", "0")
     with proxy_for(fleet) as proxy:
@@ -30,7 +31,10 @@ def test_sync_ends_only_when_other_workers_have_finished(fleet):
         proxy.delay = 0
         fleet.bucket.delete("photos/broken.jpg")
         fleet.bucket.delete("photos/b.jpg")
-        assert fleet.sync("--jobs", "0", "--size", "64") == {"generated": 1, "removed": 1}
+        assert fleet.sync("--jobs", "0", "--size", "64", "--prune") == {
+            "generated": 1,
+            "removed": 1,
+        }
         assert (fleet.thumbnails(), fleet.thumbnails("64x64")) == (set(), {"a.jpg"})
         worker.terminate()
         assert worker.wait() == 0
@@ -40,10 +44,10 @@ def test_sync_ends_only_when_other_workers_have_finished(fleet):
 def test_a_killed_worker_and_a_restarted_broker_leave_nothing_missing_or_stale(fleet, rabbitmq):
     names = {f"{number}.jpg" for number in range(150)}
     for name in names:
-        fleet.add(name, picture(GREEN))
+        fleet.add(name, photo(GREEN))
     assert fleet.sync("--jobs", "1") == {"generated": 150}
     for name in names:
-        fleet.add(name, picture(BLUE))
+        fleet.add(name, photo(BLUE))
 
     def stall_before_the_records(request):
         if request.startswith("PUT") and ".thumbtrio-records" in request:
@@ -75,8 +79,8 @@ def test_a_killed_worker_and_a_restarted_broker_leave_nothing_missing_or_stale(f
 
 def test_nested_deployments_never_take_each_others_work(fleet, rabbitmq):
     with Deployment(fleet.bucket, fleet.folder, rabbitmq.url, "photos/inner") as inner:
-        fleet.add("outer.jpg", picture())
-        inner.add("inner.jpg", picture())
+        fleet.add("outer.jpg", photo())
+        inner.add("inner.jpg", photo())
         inner_worker = inner.start("worker", "--jobs", "1")
         outer_sync = fleet.start("sync", "--json", "--jobs", "0", "--size", "64")
         assert inner.sync("--jobs", "0") == {"generated": 1}
@@ -91,7 +95,7 @@ def test_nested_deployments_never_take_each_others_work(fleet, rabbitmq):
 def test_a_fleet_on_a_shared_folder_starts_afresh_when_its_thumbnails_are_deleted(fleet):
     fleet.source = fleet.folder / "photos"
     fleet.source.mkdir()
-    (fleet.source / "a.jpg").write_bytes(picture(RED))
+    (fleet.source / "a.jpg").write_bytes(photo(RED))
     out = fleet.source / ".thumbs"
     fleet.start("worker", "--jobs", "1")
     assert fleet.sync("--jobs", "0") == {"generated": 1}

@@ -1,27 +1,38 @@
 import pytest
-import trio
-from thumbtrio.records.values import Association, Failure
 
 from thumbtrio.core.addresses import Resource, escape_path
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.specification import Specification
+from thumbtrio.core.variant import Variant
 from thumbtrio.records.bucket import BucketLedger
+from thumbtrio.records.digests import summarise
+from thumbtrio.records.record import Entry, Failure, Record
 from thumbtrio.storage.folder import open_output_folder
 from thumbtrio.testing.conformance.associations import LedgerConformance
 from thumbtrio.testing.faults import Faults
 from thumbtrio.testing.storage import MemoryStorage
 
 ROOT, HOME = "s3://photos/in/", "memory://out/records/"
-SMALL = Specification(256, 256)
+SMALL = Variant(Specification(256, 256))
 
 
-def entry(name, version="s-1"):
+def record(name, version="s-1"):
     source = ROOT + escape_path(name)
-    return Association.generated(Resource(source, version), Resource(source + ".webp", "t"), SMALL)
+    return Record(
+        source, version, entries=(Entry(Resource(source + ".webp", "t"), SMALL, version),)
+    )
 
 
-async def seals(ledger):
-    return sorted([seal async for page in ledger.seals(ROOT) for seal in page])
+async def add(ledger, record):
+    await ledger.save(Record(record.source), record)
+
+
+async def listed(ledger):
+    return sorted([item async for page in ledger.summaries(ROOT) for item in page])
+
+
+def summaries(*records):
+    return sorted((record.source, summarise(record)) for record in records)
 
 
 class Ledgers(LedgerConformance):
@@ -39,14 +50,15 @@ class Ledgers(LedgerConformance):
             "\udcff",
             "a/b.jpg",
         ]
-        entries = [entry(name) for name in names]
-        for each in entries:
-            await associations.add(each)
-        assert await seals(associations) == sorted(each.seal() for each in entries)
-        for each in entries:
-            assert await associations.find(each.target.address) == [each]
-            await associations.remove([each])
-        assert await seals(associations) == []
+        records = [record(name) for name in names]
+        for each in records:
+            await add(associations, each)
+        assert await listed(associations) == summaries(*records)
+        for each in records:
+            loaded = await associations.load(each.source)
+            assert loaded == each
+            await associations.save(loaded, Record(each.source))
+        assert await listed(associations) == []
 
 
 class TestInMemory(Ledgers):
@@ -69,48 +81,45 @@ class TestInBucket(Ledgers):
         return BucketLedger(s3, bucket.root + "records/", ROOT)
 
 
-async def test_seals_cost_list_calls_only():
+async def test_summaries_cost_list_calls_only():
     storage, faults = MemoryStorage(), Faults()
-    record, failure = entry("d/a b.jpg"), Failure(Resource(ROOT + "b.jpg", "s"), SMALL, "corrupt")
-    await BucketLedger(storage, HOME, ROOT).add(record)
-    await BucketLedger(storage, HOME, ROOT).add_failure(failure)
+    failed = Record(ROOT + "b.jpg", "s", failures=(Failure(SMALL, "s", "corrupt"),))
+    for each in record("d/a b.jpg"), failed:
+        await add(BucketLedger(storage, HOME, ROOT), each)
     for method in ("stat", "read"):
         faults.fail(method)
-    assert await seals(BucketLedger(faults.wrap(storage), HOME, ROOT)) == [
-        failure.seal(),
-        record.seal(),
-    ]
+    ledger = BucketLedger(faults.wrap(storage), HOME, ROOT)
+    assert await listed(ledger) == summaries(record("d/a b.jpg"), failed)
 
 
-async def test_racing_workers_leave_one_record(autojump_clock):
-    storage, faults = MemoryStorage(), Faults()
-    faults.delay("write", 1)
-    ledgers = [BucketLedger(faults.wrap(storage), HOME, ROOT) for _ in range(2)]
-    async with trio.open_nursery() as nursery:
-        for ledger, version in zip(ledgers, "12", strict=True):
-            nursery.start_soon(ledger.add, entry("a.jpg", version))
-    assert len(storage.objects) == 2
-    [kept] = await ledgers[0].find(ROOT + "a.jpg")
-    assert await seals(ledgers[1]) == [kept.seal()]
+async def test_the_records_of_racing_workers_become_one_at_the_next_save():
+    storage = MemoryStorage()
+    for version in "12":
+        await add(BucketLedger(storage, HOME, ROOT), record("a.jpg", version))
+    ledger = BucketLedger(storage, HOME, ROOT)
+    both = await ledger.load(ROOT + "a.jpg")
+    assert (both.untidy, len(both.entries)) == (True, 2)
+    await ledger.save(both, record("a.jpg", "2"))
+    assert await listed(ledger) == summaries(record("a.jpg", "2"))
 
 
 async def test_a_damaged_record_is_as_good_as_none():
     storage = MemoryStorage()
     ledger = BucketLedger(storage, HOME, ROOT)
-    await ledger.add(entry("a.jpg"))
-    await ledger.add_failure(Failure(Resource(ROOT + "a.jpg", "s"), SMALL, "corrupt"))
+    await add(ledger, record("a.jpg"))
     for address in list(storage.objects):
         storage.put(address, b"{cut sho")
-    assert await ledger.find(ROOT + "a.jpg") == []
-    assert await ledger.find_failures(ROOT + "a.jpg") == []
-    assert await seals(ledger) == []
+    damaged = await ledger.load(ROOT + "a.jpg")
+    assert damaged.empty
+    await ledger.save(damaged, damaged)
+    assert await listed(ledger) == []
 
 
 async def test_a_later_format_is_refused():
     storage = MemoryStorage()
-    storage.put(HOME + "by-name/a.jpg/whatever.v2.json", b"")
+    storage.put(HOME + "by-name/a.jpg/whatever.v3.json", b"")
     ledger = BucketLedger(storage, HOME, ROOT)
-    for call in [lambda: seals(ledger), lambda: ledger.find(ROOT + "a.jpg")]:
-        with pytest.raises(ServiceError, match=r"format version 2.*upgrade thumbtrio") as caught:
+    for call in [lambda: listed(ledger), lambda: ledger.load(ROOT + "a.jpg")]:
+        with pytest.raises(ServiceError, match=r"format version 3.*upgrade thumbtrio") as caught:
             await call()
         assert caught.value.code is Code.FAILED_PRECONDITION

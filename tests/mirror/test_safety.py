@@ -44,9 +44,11 @@ def test_a_root_that_is_suddenly_empty(synced):
     assert (code, "--allow-empty" in message) == (1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [0, 0o444])
 def test_an_unreadable_subfolder(synced, mode):
     (synced.source / "private").chmod(mode)
+    synced.spawns = True
     assert synced.sync() == {"unchanged": 1, "failed": 1}
     assert list(synced.failures.values()) == ["cannot be read: Permission denied"]
 
@@ -58,6 +60,7 @@ def test_an_out_that_belongs_to_another_source(synced):
     assert (code, f"holds the thumbnails of {owner}" in message) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["records.db", "queue.db"])
 def test_damaged_state_can_be_rebuilt(synced, name):
     state = synced.out / ".thumbtrio-state"
@@ -102,6 +105,7 @@ def test_a_read_only_source_needs_out(library):
     assert library.sync() == {"generated": 1}
 
 
+@pytest.mark.slow
 def test_a_link_in_out_does_not_lead_writes_astray(library):
     library.add("a.jpg")
     (library.base / "elsewhere").mkdir()

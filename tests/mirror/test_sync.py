@@ -40,7 +40,7 @@ def test_changes_made_while_stopped(library):
     (library.source / "renamed.jpg").rename(library.source / "new.jpg")
     (library.source / "deleted.jpg").unlink()
     (library.source / "old").rename(library.source / "2020")
-    assert library.sync() == {"generated": 2, "unchanged": 1, "removed": 3}
+    assert library.sync() == {"reused": 2, "unchanged": 1, "removed": 3}
     assert (
         library.thumbnails()
         == library.thumbnails("512x512")
@@ -77,6 +77,7 @@ def test_new_settings_replace_our_files_and_no_others(library):
         (library.out / "512x512" / name).write_bytes(b"not ours")
     flags = ["--size", "256X256", "--size", "64", "--format", "jpg"]
     assert library.sync(*flags) == {"generated": 2}
+    assert library.sync("--prune") == {"unchanged": 2}
     assert library.thumbnails() == library.thumbnails("64x64") == {"a.jpg.jpeg", "raw/b.jpg.jpeg"}
     assert library.thumbnails("512x512") == {"notes.txt", "stranger.jpg"}
     assert library.sync(*flags, "--quality", "20", "--exclude", "raw") == {
@@ -84,7 +85,7 @@ def test_new_settings_replace_our_files_and_no_others(library):
         "removed": 1,
     }
     assert library.thumbnails() == {"a.jpg.jpeg"}
-    assert json.loads(library.run("status", "--json").stdout)["outdated"] == 0
+    assert library.status().outdated == 0
 
 
 def test_earlier_output_is_never_a_source(library):
@@ -131,11 +132,12 @@ def test_clutter_links_and_pipes(library):
     for name, target in links.items():
         (library.source / name).symlink_to(target)
     os.mkfifo(library.source / "pipe.jpg")
-    assert library.sync() == {"generated": 2, "skipped": 1}
+    assert library.sync() == {"generated": 1, "reused": 1, "skipped": 1}
     assert library.sync() == {"unchanged": 2, "skipped": 1}
     assert library.thumbnails() == {"real/a.jpg", "inside.jpg"}
 
 
+@pytest.mark.slow
 def test_a_bad_file_stays_reported_until_it_changes(library):
     library.add("good.jpg")
     library.add("bad\x1b[2J.jpg", b"words")
@@ -157,6 +159,7 @@ def test_a_bad_file_stays_reported_until_it_changes(library):
     assert library.run("status").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_retryable_failure_is_tried_three_times(library):
     library.add("a.jpg")
     library.sync()
@@ -183,6 +186,7 @@ def sync_after(library, python):
         library.source,
         *flags,
     ]
+    library.spawns = True
     library.add("a.jpg")
     return library.sync()
 
@@ -194,12 +198,14 @@ def sync_after(library, python):
         ("orchestrator", "Orchestrator.dispatch", "it was given up on"),
     ],
 )
+@pytest.mark.slow
 def test_a_bug_is_a_failure_and_never_passes_for_success(library, module, method, reason):
     bug = f"from thumbtrio.pipeline import {module}; {module}.{method} = None"
     assert sync_after(library, bug) == {"failed": 1}
     assert library.failures["a.jpg"].startswith(reason)
 
 
+@pytest.mark.slow
 def test_a_python_that_was_built_without_memfd_create_will_do(library):
     assert sync_after(library, "import os; vars(os).pop('memfd_create', None)") == {"generated": 1}
 
@@ -210,9 +216,10 @@ def test_a_folder_can_move_with_its_thumbnails(library):
     library.source = library.source.rename(library.base / "moved")
     assert library.sync() == {"unchanged": 1}
     library.source = shutil.copytree(library.source, library.base / "copied")
-    assert library.sync() == {"generated": 1}
+    assert library.sync() == {"unchanged": 1}
 
 
+@pytest.mark.slow
 def test_an_interrupted_sync_says_so_and_the_next_one_finishes(library):
     for number in range(600):
         library.add(f"{number}.jpg")
@@ -225,6 +232,7 @@ def test_an_interrupted_sync_says_so_and_the_next_one_finishes(library):
     assert sum(library.sync().values()) == len(library.thumbnails("512x512")) == 600
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(library):
     for number in range(300):
         library.add(f"{number}.jpg")

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import BLUE, colour_of, eventually, picture
 
+pytestmark = pytest.mark.slow
+
 
 def becomes(library, *names):
     eventually(lambda: library.thumbnails() == library.thumbnails("512x512") == set(names))

@@ -10,19 +10,20 @@ import attrs
 import pytest
 
 from tests.stored import contents
-from tests.stored.contents import ASSOCIATION, FAILURE, OUT, POLICY, RECORDS, ROOT
+from tests.stored.contents import HELD, OUT, POLICY, RECORDS, ROOT
 from thumbtrio.brokers import DeathReason
 from thumbtrio.brokers.sqlite import open_sqlite_broker
 from thumbtrio.core.errors import ServiceError, UsageError
 from thumbtrio.mirror.marker import Marker
 from thumbtrio.records.bucket import BucketLedger
+from thumbtrio.records.digests import summarise
 from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.storage.folder import MARKER, open_output_folder
 
 
-@pytest.fixture(params=["version-1"])
+@pytest.fixture(params=HELD)
 def stored(request, tmp_path):
-    return Path(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "stored"))
+    return Path(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / request.param))
 
 
 def as_published(received):
@@ -52,15 +53,21 @@ async def test_a_ledger_keeps_its_records_and_a_scan_still_knows_them(stored, ke
     in_sqlite = kept_in == "sqlite"
     opening = open_sqlite_ledger(stored / "records.db") if in_sqlite else open_bucket_ledger(stored)
     async with opening as ledger:
-        assert await ledger.find(ASSOCIATION.target.address) == [ASSOCIATION]
-        assert await ledger.find_failures(FAILURE.source.address) == [FAILURE]
-        seals = {seal async for page in ledger.seals(ROOT) for seal in page}
-    assert seals == {ASSOCIATION.seal(), FAILURE.seal()}
+        for record in HELD[stored.name]:
+            assert await ledger.load(record.source) == record
+        listed = {item async for page in ledger.summaries(ROOT) for item in page}
+        same_bytes = await ledger.find_content(contents.DIGEST)
+    assert listed == {(record.source, summarise(record)) for record in HELD[stored.name]}
+    assert same_bytes == [record for record in HELD[stored.name] if record.digest]
 
 
 async def test_the_marker_keeps_its_settings(stored):
     async with open_output_folder(stored, OUT) as storage:
-        assert await Marker.read(storage, OUT, "the marker") == contents.MARKER
+        marker = await Marker.read(storage, OUT, "the marker")
+    assert marker.profile.variants == [contents.VARIANTS[stored.name]]
+    assert (marker.source_names, marker.profile.excludes) == ([".."], ["raw/"])
+    assert (marker.renderer_version, marker.deployment) == ("verdict", "0123456789abcdef")
+    assert (marker.folders[0], marker.unsigned.slots) == ("256x128", ("256x128.jpeg",))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+from tests.mirror.conftest import library as library
