@@ -5,6 +5,8 @@ import os
 import resource
 import sys
 
+from thumbtrio.rendering.protocol import Cause, RenderError
+
 MIB = 2**20
 # Page faults cost as much as a resize, so a render process keeps this much for the next picture.
 WARM_BYTES = 96 * MIB
@@ -22,6 +24,10 @@ def is_available(amount: int) -> bool:
     except (OSError, MemoryError, OverflowError):
         return False
     return True
+
+
+def exhausted() -> RenderError:
+    return RenderError(Cause.INTERNAL, "out of memory: the machine, or a ulimit, allows too little")
 
 
 def ulimit() -> int:

@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from thumbtrio.core.specification import Specification
-from thumbtrio.rendering.memory import MIB
+from thumbtrio.rendering.memory import MIB, exhausted
 from thumbtrio.rendering.messages import Job, Reply
 from thumbtrio.rendering.process import RenderProcess
 from thumbtrio.rendering.protocol import (
@@ -77,6 +77,8 @@ class _Pool:
                 job = attrs.evolve(job, memory=reply)
         except RenderError as error:
             return Rendered.failed(error, len(wanted))
+        except MemoryError:
+            return Rendered.failed(exhausted(), len(wanted))
         except OSError as error:
             failure = RenderError(Cause.INTERNAL, f"cannot run a render process: {error}")
             return Rendered.failed(failure, len(wanted))

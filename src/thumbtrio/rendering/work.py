@@ -12,7 +12,8 @@ from PIL import Image
 
 from thumbtrio.core.specification import MAX_SIDE
 from thumbtrio.rendering.imaging import Conversion, decoders
-from thumbtrio.rendering.imaging.faults import OverAllowance, out_of_memory
+from thumbtrio.rendering.imaging.faults import OverAllowance
+from thumbtrio.rendering.memory import exhausted
 from thumbtrio.rendering.messages import Job, Reply, pack
 from thumbtrio.rendering.protocol import Rendered, RenderError
 from thumbtrio.rendering.version import LIBRARIES
@@ -23,7 +24,7 @@ def run(job: Job, source_file: int) -> bytes:
     try:
         return pack(_reply(job, os.pread(source_file, job.length, 0)))
     except MemoryError:
-        return pack(Rendered.failed(out_of_memory(), len(job.specifications)))
+        return pack(Rendered.failed(exhausted(), len(job.specifications)))
 
 
 def _reply(job: Job, source: bytes) -> Reply:

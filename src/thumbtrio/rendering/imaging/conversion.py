@@ -14,7 +14,7 @@ from thumbtrio.rendering import memory
 from thumbtrio.rendering.imaging.decoders import open_decoder
 from thumbtrio.rendering.imaging.drawing import draw
 from thumbtrio.rendering.imaging.encoders import encode
-from thumbtrio.rendering.imaging.faults import blame, failing_as, out_of_memory
+from thumbtrio.rendering.imaging.faults import blame, failing_as
 from thumbtrio.rendering.imaging.geometry import Box, Plan, plan_for, turned
 from thumbtrio.rendering.imaging.picture import Picture
 from thumbtrio.rendering.imaging.thumbhash import GRID, sampled, thumbhash
@@ -65,7 +65,7 @@ class Conversion:
         """Call once."""
         # Asked first, because some libraries abort the process when an allocation fails.
         if not memory.is_available(self.memory):
-            raise out_of_memory()
+            raise memory.exhausted()
         return self._blaming(self._run)
 
     def _blaming(self, work: Callable[[], T]) -> T:

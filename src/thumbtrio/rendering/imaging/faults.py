@@ -60,17 +60,13 @@ def blame(error: Exception, needed: int, allowed: int) -> RenderError:
     if _is_out_of_memory(error):
         if memory.is_available(allowed + memory.SLACK_BYTES):
             return OverAllowance(allowed)
-        return out_of_memory()
+        return memory.exhausted()
     if not isinstance(error, RenderError):
         return RenderError(Cause.INTERNAL, f"internal error: {type(error).__name__}: {error}")
     # C libraries report a failed allocation as bad data, so believe them only if there is room.
     if error.__cause__ and not memory.is_available(needed + memory.SLACK_BYTES):
-        return out_of_memory()
+        return memory.exhausted()
     return error
-
-
-def out_of_memory() -> RenderError:
-    return RenderError(Cause.INTERNAL, "out of memory: the machine, or a ulimit, allows too little")
 
 
 def _is_out_of_memory(error: Exception) -> bool:
