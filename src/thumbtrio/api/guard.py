@@ -1,5 +1,6 @@
 """What every HTTP request must pass before an app sees it."""
 
+import functools
 from collections.abc import Callable, Collection
 from urllib.parse import urlsplit
 
@@ -23,9 +24,13 @@ def detail_response(status: int, reason: str) -> Response:
 
 @attrs.frozen(kw_only=True)
 class RequestRules:
-    """`local_only` is for a server that checks no tokens: it keeps web pages away from it."""
+    """`local_only` is for a server that checks no tokens: it keeps web pages away from it.
+
+    `local_host` is the half of that which a loopback server with tokens needs.
+    """
 
     local_only: bool
+    local_host: bool = False
     allowed_origins: Collection[str] = ()
     max_body: int = 4 * 2**20
     read_timeout: float = 10.0
@@ -60,11 +65,12 @@ class Guard:
         await self.app(scope, replay, send)
 
     def _check_caller(self, headers: Headers) -> None:
+        # A web page can reach loopback by DNS rebinding, or by a cross-origin request.
+        checks_host = self.rules.local_only or self.rules.local_host
+        if checks_host and not _is_local(f"//{headers.get('host', 'localhost')}"):
+            raise HTTPException(421, "This server is for one machine: the Host must be localhost")
         if not self.rules.local_only:
             return
-        # A web page can reach loopback by DNS rebinding, or by a cross-origin request.
-        if not _is_local(f"//{headers.get('host', 'localhost')}"):
-            raise HTTPException(421, "Without token verification, the Host must be localhost")
         if origin := headers.get("origin"):
             foreign = not (_is_local(origin) or {origin, "*"} & {*self.rules.allowed_origins})
         else:
@@ -113,6 +119,7 @@ class Guard:
         return {"type": "http.disconnect"}
 
 
+@functools.lru_cache(maxsize=64)
 def _is_local(url: str) -> bool:
     try:
         return is_loopback(urlsplit(url).hostname or "")

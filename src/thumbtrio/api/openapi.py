@@ -19,8 +19,9 @@ def reference(name: str) -> Schema:
 
 def query_parameters(model: type[BaseModel]) -> list[Schema]:
     schema = model.model_json_schema()
+    required = schema.get("required", ())
     return [
-        {"name": name, "in": "query", "required": name in schema["required"], "schema": field}
+        {"name": name, "in": "query", "required": name in required, "schema": field}
         for name, field in schema["properties"].items()
     ]
 

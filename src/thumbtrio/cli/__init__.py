@@ -11,6 +11,7 @@ from thumbtrio.core.redaction import without_user_info
 _COMMANDS = {
     "sync": ("sync", "Make the thumbnails match SOURCE, then exit."),
     "watch": ("sync", "Make the thumbnails match SOURCE, and keep them so."),
+    "browse": ("browse", "Watch SOURCE, and open its gallery in the browser."),
     "status": ("sync", "Count the thumbnails of SOURCE, and list failed files."),
     "ls": ("sync", "List the state of each file in SOURCE, and describe its thumbnails."),
     "serve": ("serve", "Run the Omniverse orchestrator and the Thumbnail API."),

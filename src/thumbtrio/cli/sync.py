@@ -7,7 +7,7 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
 import click
@@ -71,9 +71,15 @@ def watch(settings: WatchSettings, source: str) -> None:
 
     The flags from --size to --cache-control are remembered, and keep their last value.
     """
+    if settings.mirror.dry_run:
+        _sync(settings.mirror, source)
+    watch_until_signalled(settings, source)
+
+
+def watch_until_signalled(
+    settings: WatchSettings, source: str, open_link: Callable[[str], Awaitable[None]] | None = None
+) -> None:
     flags, printing = settings.mirror, trio.StrictFIFOLock()
-    if flags.dry_run:
-        _sync(flags, source)
 
     async def main(shutdown: trio.Event) -> None:
         async def print_event(notice: Notice) -> None:
@@ -84,7 +90,8 @@ def watch(settings: WatchSettings, source: str) -> None:
                     shutdown.set()
 
         storages = functools.partial(open_located, source, flags)
-        await run_watch(storages, settings, shutdown, listener=print_event if flags.json else None)
+        listener = print_event if flags.json else None
+        await run_watch(storages, settings, shutdown, listener=listener, open_link=open_link)
 
     quiet = logging.WARNING if flags.quiet else logging.INFO
     start_logging(source, logging.DEBUG if flags.work.verbose else quiet)

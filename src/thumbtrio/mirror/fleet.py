@@ -11,7 +11,7 @@ from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.mirror.marker import FORMAT_VERSION, Marker
 from thumbtrio.mirror.mirror import Mirror, Storages
 from thumbtrio.mirror.settings import FleetWorkerSettings
-from thumbtrio.mirror.wiring import Wiring
+from thumbtrio.mirror.wiring import QUEUES, Wiring
 from thumbtrio.rendering.version import renderer_version
 from thumbtrio.runtime.retry import Backoff, retry
 from thumbtrio.runtime.tasks import until
@@ -71,8 +71,8 @@ async def _work_for(mirror: Mirror, wiring: Wiring, monitor: Monitor) -> None:
     async with (
         wiring.open_broker(mirror) as broker,
         wiring.open_stores(mirror, broker) as stores,
-        wiring.open_worker(mirror, stores, policy) as role,
-        wiring.consuming(mirror, broker, [role]) as monitor.consumers,
+        wiring.open_worker(mirror, stores, policy) as worker,
+        wiring.consuming(mirror, broker, [worker.subscription(QUEUES)]) as monitor.consumers,
         until(monitor.shutdown),
     ):
         log.info("[FLEET] The namespace in RabbitMQ is %s", mirror.namespace)

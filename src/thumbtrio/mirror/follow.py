@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, aclosing, asynccontextmanager, nullcontext, suppress
 
 import attrs
 import trio
@@ -25,8 +25,20 @@ _REST_PER_SCAN = 10  # So that early rescans take at most a tenth of the time.
 _REUSE_WAIT = 30  # How long a busy queue can keep the thumbnails of a deleted source.
 
 
+class Progress:
+    """Told what scans and the watcher find. This one keeps nothing."""
+
+    def scanning(self, folder: str) -> AbstractContextManager[ScanCounts]:
+        """Around one scan, which fills in the counts. It failed if the block raises."""
+        return nullcontext(ScanCounts())
+
+    def changed(self, events: Sequence[Event]) -> None:
+        """Files that were created, changed or deleted, before any work is done on them."""
+
+
 class Follower:
-    def __init__(self, pipeline: Pipeline, settings: WatchSettings) -> None:
+    def __init__(self, pipeline: Pipeline, settings: WatchSettings, progress: Progress) -> None:
+        self._progress = progress
         self._pipeline = pipeline
         self._mirror = pipeline.mirror
         self._feeder = pipeline.feeder
@@ -79,9 +91,10 @@ class Follower:
                 log.error("[SCAN] %s", error)
 
     async def _scan(self, folder: str, plan: Plan) -> ScanCounts | None:
-        counts, plan = ScanCounts(), attrs.evolve(plan, reuse_wait=_REUSE_WAIT)
+        plan = attrs.evolve(plan, reuse_wait=_REUSE_WAIT)
         try:
-            await reconcile(self._mirror.scanner, self._feeder, folder, plan, counts)
+            with self._progress.scanning(folder) as counts:
+                await reconcile(self._mirror.scanner, self._feeder, folder, plan, counts)
         except ServiceError as error:
             log.error("[SCAN] %s", error)
             return None
@@ -106,6 +119,7 @@ class Follower:
             addresses = await changes.receive()
             files = [address for address in addresses if not address.endswith("/")]
             events = await gather(self._event, files, limit=64)
+            self._progress.changed(events)
             await self._feed([event for event in events if event.event_type == STORAGE_CREATED])
             gone = [event.resource_id for event in events if event.event_type != STORAGE_CREATED]
             folders = [address for address in addresses if address.endswith("/")]

@@ -15,7 +15,7 @@ from thumbtrio.pipeline.eligibility import Refusal, extension_of
 from thumbtrio.pipeline.index import SourceState
 from thumbtrio.records.record import Record
 
-_STATES = {
+STATE_NAMES = {
     SourceState.CURRENT: "current",
     SourceState.UNTIDY: "current",
     SourceState.PENDING: "pending",
@@ -36,9 +36,8 @@ async def list_sources(
         address = await trio.to_thread.run_sync(_address_of, mirror.source, path)
         found = not path
         if not address.endswith("/") and (source := await mirror.storages.sources.stat(address)):
-            record = await mirror.ledger.load(address)
-            state, found = await mirror.scanner.state_of(source, record), True
-            yield _chosen([_describe(mirror, source, state, record)], only)
+            found = True
+            yield _chosen([await describe_file(mirror, source)], only)
         else:
             async with aclosing(
                 _list_folder(mirror, address.removesuffix("/") + "/", only)
@@ -61,7 +60,7 @@ async def _list_folder(
     scan = await mirror.scanner.scan(folder)
     async with aclosing(scan.sources(enters)) as pages:
         async for page in pages:
-            wanted = [pair for pair in page if not only or _STATES[pair[1]] in only]
+            wanted = [pair for pair in page if not only or STATE_NAMES[pair[1]] in only]
             wanted.sort(key=lambda pair: pair[0].address)
             records = await mirror.ledger.load_many(
                 [source.address for source, state in wanted if state is not SourceState.INELIGIBLE]
@@ -77,30 +76,38 @@ async def _list_folder(
             for record in await mirror.ledger.load_many(
                 [left.source for left in some if left.failed]
             ):
-                yield [_without_thumbnails(mirror, record.source, "failed", reason_of(record))]
+                yield [without_thumbnails(mirror, record.source, "failed", reason_of(record))]
     for address, reason in scan.problems.items():
-        yield [_without_thumbnails(mirror, address, "failed", reason)]
+        yield [without_thumbnails(mirror, address, "failed", reason)]
+
+
+async def describe_file(mirror: Mirror, source: Resource) -> Description:
+    record = await mirror.ledger.load(source.address)
+    return _describe(mirror, source, await mirror.scanner.state_of(source, record), record)
+
+
+def refusal_reason(mirror: Mirror, address: str) -> str:
+    refusal = mirror.eligibility.address_refusal(address) or Refusal.EXCLUDED
+    if refusal is Refusal.UNSUPPORTED_EXTENSION:
+        return f"its extension, .{extension_of(address)}, is not supported"
+    return str(refusal.value)
 
 
 def _describe(
     mirror: Mirror, source: Resource, state: SourceState, record: Record | None
 ) -> Description:
-    name = _STATES[state]
+    name = STATE_NAMES[state]
     if state is SourceState.INELIGIBLE or record is None:
-        refusal = mirror.eligibility.address_refusal(source.address) or Refusal.EXCLUDED
-        reason: str | None = refusal.value
-        if refusal is Refusal.UNSUPPORTED_EXTENSION:
-            reason = f"its extension, .{extension_of(source.address)}, is not supported"
-        return _without_thumbnails(mirror, source.address, name, reason)
+        return without_thumbnails(
+            mirror, source.address, name, refusal_reason(mirror, source.address)
+        )
     reason = reason_of(record) if name in ("failed", "skipped") else None
     if state is SourceState.PENDING or record.identity != source.identity:
-        return _without_thumbnails(mirror, source.address, name, reason)
+        return without_thumbnails(mirror, source.address, name, reason)
     return describe(mirror.storages.locations, record, mirror.layout.variants, name, reason)
 
 
-def _without_thumbnails(
-    mirror: Mirror, address: str, state: str, reason: str | None
-) -> Description:
+def without_thumbnails(mirror: Mirror, address: str, state: str, reason: str | None) -> Description:
     return describe(mirror.storages.locations, Record(address), (), state, reason)
 
 

@@ -121,9 +121,10 @@ class Mirror:
         """In RabbitMQ. Stores may repeat each other's names, and a copy repeats a marker."""
         return xxh3_64_hexdigest(os.fsencode(f"{self.marker.deployment} {self.out.name}"))
 
-    @property
-    def warnings(self) -> list[str]:
+    def warnings(self, *, serves_http: bool = False) -> list[str]:
         """The settings in force that have no effect here."""
+        if serves_http:  # It heeds them all.
+            return []
         variants, scheme = self.layout.variants, self.out.scheme
         unused = {
             "--mode": any(v.mode for v in variants) and not scheme.is_on_disk,

@@ -1,9 +1,11 @@
 """The flags of `sync`, `watch`, `status`, `ls` and a fleet's `worker`."""
 
+import re
 from pathlib import Path
 
 import attrs
 
+from thumbtrio.api.listening import ListenAddress, listen_address
 from thumbtrio.brokers.amqp import amqp_url
 from thumbtrio.consumer import ConsumeSettings
 from thumbtrio.core.errors import UsageError
@@ -38,6 +40,12 @@ def _notification_queue(text: str) -> str:
     if text.startswith("amqp") and "queue=" in amqp_url(text):
         return text
     raise ValueError("expected the URL of an SQS queue, or amqp://...?queue=NAME")
+
+
+def _token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("expected ASCII with no spaces, as a header can carry")
+    return text
 
 
 def _state(text: str) -> tuple[str]:
@@ -75,7 +83,7 @@ class ProfileFlags:
         "mode", "Give thumbnails this octal mode, in place of their sources' permissions."
     )
     cache_control: tuple[str, ...] = _remembered(
-        "cache-control", "The Cache-Control of thumbnails in a bucket."
+        "cache-control", "The Cache-Control of thumbnails, in a bucket or over --http."
     )
     config: str | None = setting(
         not_blank,
@@ -166,6 +174,24 @@ class MirrorSettings:
 
 
 @attrs.frozen(kw_only=True)
+class HttpSettings:
+    address: ListenAddress | None = setting(
+        listen_address,
+        "Serve thumbnails and the gallery on [HOST:]PORT. HOST is 127.0.0.1 unless given.",
+        flag="--http",
+    )
+    public: bool = _switch(
+        "--http-public", "Serve the thumbnails that all users may read with no token."
+    )
+    token: str | None = setting(
+        _token,
+        "The token that --http asks for; a random one unless given.",
+        variable="THUMBTRIO_HTTP_TOKEN",
+        secret=True,
+    )
+
+
+@attrs.frozen(kw_only=True)
 class WatchSettings:
     mirror: MirrorSettings = attrs.field(factory=MirrorSettings)
     rescan: float = setting(
@@ -181,6 +207,7 @@ class WatchSettings:
         flag="--notifications",
         secret=True,
     )
+    http: HttpSettings = attrs.field(factory=HttpSettings)
     consume: ConsumeSettings = attrs.field(factory=ConsumeSettings)
     health: HealthSettings = attrs.field(factory=HealthSettings)
 

@@ -48,7 +48,7 @@ async def run_sync(
         receiver=receiver_of(settings),
     )
     async with open_to_write(storages, settings) as mirror:
-        warnings = [*mirror.warnings]
+        warnings = [*mirror.warnings()]
         async with (
             open_pipeline(mirror, how) as pipeline,
             open_service_nursery() as services,

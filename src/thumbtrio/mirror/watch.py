@@ -1,14 +1,14 @@
 """`watch`: keeps the pipeline running through deleted records and unmounted disks."""
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 
 import trio
 
 from thumbtrio.core.errors import UsageError
 from thumbtrio.mirror.changes import Listener
-from thumbtrio.mirror.follow import Follower
+from thumbtrio.mirror.follow import Follower, Progress
 from thumbtrio.mirror.mirror import Storages, open_to_write
 from thumbtrio.mirror.settings import WatchSettings
 from thumbtrio.mirror.wiring import Wiring, open_pipeline, receiver_of
@@ -27,17 +27,31 @@ async def run_watch(
     *,
     listener: Listener | None = None,
     wiring: Callable[..., Wiring] = Wiring,
+    open_link: Callable[[str], Awaitable[None]] | None = None,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Runs until `shutdown`, and then finishes the work in hand. Started once it has the lock."""
+    """Runs until `shutdown`, and then finishes the work in hand. Started once it has the lock.
+
+    With --http, `open_link` is awaited with a link to the gallery.
+    """
     flags, profile = settings.mirror, None
     first_plan = Plan(force=flags.force, prune=flags.prune)
-    async with open_monitor(settings.health, shutdown) as monitor:
+    if settings.http.public and not settings.http.address:
+        raise UsageError("--http-public needs --http")
+    async with open_monitor(settings.health, shutdown) as monitor, AsyncExitStack() as stack:
+        origin = None
+        if settings.http.address:
+            from thumbtrio.mirror.http.server import open_origin  # It is slow to import.
+
+            origin = await stack.enter_async_context(
+                open_origin(settings.http, listener, open_link)
+            )
         how = wiring(
             work=flags.work,
             consume=settings.consume,
             observer=monitor.observer,
-            listener=listener,
+            listener=origin.hear if origin else listener,
+            serves_requests=bool(origin),
             receiver=receiver_of(flags),
         )
         while not shutdown.is_set():
@@ -51,15 +65,16 @@ async def run_watch(
                 async with (
                     open_to_write(storages, flags, profile) as mirror,
                     open_pipeline(mirror, how) as pipeline,
+                    origin.serving(pipeline) if origin else nullcontext(Progress()) as progress,
                     until(shutdown),
                 ):
                     monitor.consumers, profile = pipeline.consumers, mirror.marker.profile
-                    for warning in mirror.warnings:
+                    for warning in mirror.warnings(serves_http=bool(origin)):
                         log.warning("[WATCH] %s", warning)
                     log.info("[WATCH] Watching %s; thumbnails go to %s", source.name, out.name)
                     task_status.started()
                     task_status = trio.TASK_STATUS_IGNORED
-                    presence = await Follower(pipeline, settings).run(first_plan)
+                    presence = await Follower(pipeline, settings, progress).run(first_plan)
                 first_plan, monitor.consumers = Plan(), None
                 async with until(shutdown):
                     await _wait_while_unmounted(storages, presence)

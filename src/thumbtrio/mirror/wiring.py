@@ -63,6 +63,7 @@ class Wiring:
     observer: Observer = UNOBSERVED
     listener: Listener | None = None
     receiver: "Receiver | None" = None
+    serves_requests: bool = False  # Then it has a worker even with --jobs 0.
     open_renderer: Callable[[int, Limits], AbstractAsyncContextManager[Renderer]] = open_render_pool
     open_fleet_broker: Callable[
         [Mirror, str, QueuePolicy], AbstractAsyncContextManager[MeteredBroker]
@@ -119,8 +120,8 @@ class Wiring:
     @asynccontextmanager
     async def open_worker(
         self, mirror: Mirror, stores: Stores, policy: WritePolicy
-    ) -> AsyncIterator[Subscription]:
-        async with self.open_renderer(self.work.processes, self.work.limits) as renderer:
+    ) -> AsyncIterator[Worker]:
+        async with self.open_renderer(self.work.processes or 1, self.work.limits) as renderer:
             yield Worker(
                 stores=stores,
                 renderer=renderer,
@@ -129,7 +130,7 @@ class Wiring:
                 observer=self.observer,
                 retry_delay=self.consume.nack_delay,
                 clock=mirror.storages.clock,
-            ).subscription(QUEUES)
+            )
 
     @asynccontextmanager
     async def consuming(
@@ -157,6 +158,7 @@ class Pipeline:
     consumers: Sequence[Consumer]
     webhook: "Webhook | None"
     listener_queues: Sequence[str]
+    worker: Worker | None
 
     async def wait_idle(self) -> None:
         """Until every delivery is settled for good, and the listener has heard of it."""
@@ -200,14 +202,16 @@ async def open_pipeline(mirror: Mirror, wiring: Wiring) -> AsyncIterator[Pipelin
             observer=wiring.observer,
         )
         roles = [orchestrator.subscription(QUEUES)]
-        if wiring.work.processes:
-            roles.append(await enter(wiring.open_worker(mirror, stores, mirror.policy)))
+        worker = None
+        if wiring.work.processes or wiring.serves_requests:
+            worker = await enter(wiring.open_worker(mirror, stores, mirror.policy))
+            roles += [worker.subscription(QUEUES)] if wiring.work.processes else []
         consumers = await enter(wiring.consuming(mirror, broker, roles))
         if fleet:  # A window wider than all its workers hold, and time for a broker's restart.
             feeder = Feeder(broker, QUEUES, window=50_000, attempts=8)
         else:
             feeder = Feeder(broker, QUEUES, set_aside=lambda: _set_aside(consumers))
-        yield Pipeline(mirror, feeder, consumers, webhook, listener_queues)
+        yield Pipeline(mirror, feeder, consumers, webhook, listener_queues, worker)
 
 
 @asynccontextmanager
