@@ -55,6 +55,7 @@ def test_everything_wrong_is_named_at_once():
         "ENABLE_CORS": "maybe",
         "THUMBNAIL_SIZES": "64x64,64x64",
         "THUMBNAIL_PATH_TEMPLATE": "s3://b/{width}.png",
+        "THUMBNAIL_ENCODING_FORMAT": "AVIF",
         "THUMBNAIL_QUALITY": "0",
         "THUMBNAIL_SOURCE_EXTENSIONS": "svg",
         "NOTIFICATIONS_QUEUE_RESOURCE_PREFIXES": "a,,b",
