@@ -3,7 +3,7 @@ import uuid
 from functools import partial
 from urllib.parse import quote_plus
 
-import aio_pika
+import aiormq
 import pytest
 import trio
 
@@ -61,11 +61,11 @@ def sqs(moto):
 
 
 async def send_amqp(url, queue, *bodies):
-    async with await aio_pika.connect(url) as connection:
+    async with aiormq.connect(url) as connection:
         channel = await connection.channel()
-        await channel.declare_queue(queue, durable=True)
+        await channel.queue_declare(queue, durable=True)
         for body in bodies:
-            await channel.default_exchange.publish(aio_pika.Message(body.encode()), queue)
+            await channel.basic_publish(body.encode(), routing_key=queue)
 
 
 async def assert_kept_until_handled(follow):

@@ -438,8 +438,7 @@ def test_a_caller_can_put_neither_a_secret_nor_a_line_in_the_log(caller):
 def test_what_needs_no_token(caller):
     for path in "/health", "/health/live":
         assert caller.http.get(path).json() == {"status": "OK"}
-    assert "swagger-ui-bundle.js" in caller.http.get("/swagger-ui/", follow_redirects=True).text
-    assert caller.http.get("/swagger-ui/swagger-ui-bundle.js").status_code == 200
+    assert "POST /v1alpha/thumbnails" in caller.http.get("/swagger-ui/", follow_redirects=True).text
     assert caller.http.get("/nowhere").json()["error_message"] == "Not Found"
     channel = caller.deployment.channel
     health = health_pb2_grpc.HealthStub(channel)

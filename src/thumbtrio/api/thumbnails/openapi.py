@@ -6,11 +6,11 @@ from typing import Any
 import orjson
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
-from starlette.routing import BaseRoute, Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import BaseRoute, Route
 
 from thumbtrio import __version__
 from thumbtrio.api.openapi import Builder, Schema, query_parameters, reference
+from thumbtrio.api.page import reference_page
 from thumbtrio.api.thumbnails.requests import (
     MAX_ITEMS,
     NOT_BLANK,
@@ -36,14 +36,6 @@ _ERRORS = {
     500: "Storage did not take the association.",
     502: "Storage or the queue failed.",
 }
-# Relative links, so that the page works below a proxy's path too.
-_PAGE = f"""<!doctype html>
-<meta charset="utf-8"><title>Thumbnail API</title>
-<link rel="stylesheet" href="swagger-ui/swagger-ui.css">
-<div id="ui"></div>
-<script src="swagger-ui/swagger-ui-bundle.js"></script>
-<script>SwaggerUIBundle({{url: ".{DOCUMENT}", dom_id: "#ui"}})</script>
-"""
 
 
 def documentation_routes(defaults: Mapping[str, Any]) -> list[BaseRoute]:
@@ -51,17 +43,18 @@ def documentation_routes(defaults: Mapping[str, Any]) -> list[BaseRoute]:
         return Response(document, media_type="application/json")
 
     async def page(_: Request) -> Response:
-        return HTMLResponse(_PAGE)
+        return HTMLResponse(html)
 
     async def back_to_page(_: Request) -> Response:
         return Response(status_code=307, headers={"location": "../swagger-ui"})
 
-    document = orjson.dumps(openapi(defaults))
+    description = openapi(defaults)
+    # The link is relative, so that it works below a proxy's path too.
+    document, html = orjson.dumps(description), reference_page(description, f".{DOCUMENT}")
     return [
         Route(DOCUMENT, describe),
         Route("/swagger-ui", page),
         Route("/swagger-ui/", back_to_page),
-        Mount("/swagger-ui", StaticFiles(packages=[("swagger_ui", "static")])),
     ]
 
 

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar, TypeVarTuple
 
-import aio_pika
+import aiormq
 import trio
-from aio_pika.abc import AbstractConnection
 from aiormq import exceptions
 from aiormq.abc import AbstractChannel as Channel
+from aiormq.abc import AbstractConnection
 from yarl import URL
 
 from thumbtrio.core.errors import Code, ServiceError
@@ -52,13 +52,14 @@ class Connection:
 
     def explain(self, error: BaseException | None) -> ServiceError:
         code = next((c for kind, c in _CODES.items() if isinstance(error, kind)), Code.UNAVAILABLE)
-        # A RuntimeError spells out the library's own objects, the URL among them.
-        told = isinstance(error, Exception) and not isinstance(error, RuntimeError)
-        return ServiceError(code, f"{self._name}: {(told and str(error)) or 'connection lost'}")
+        # The text of a RuntimeError can include the URL.
+        has_safe_text = isinstance(error, Exception) and not isinstance(error, RuntimeError)
+        reason = (has_safe_text and str(error)) or "connection lost"
+        return ServiceError(code, f"{self._name}: {reason}")
 
     @asynccontextmanager
     async def channel(self) -> AsyncIterator[Channel]:
-        """A channel of the block's own, since the broker closes a channel at any refusal."""
+        """A new channel for the block, since the broker closes a channel at any refusal."""
         channel = await self.call(self.open_channel)
         try:
             yield channel
@@ -76,18 +77,17 @@ class Connection:
         return True
 
     async def open_channel(self) -> Channel:
-        """On asyncio."""
+        """Runs on the asyncio thread: pass it to `call`."""
         async with self._connecting:
-            if not (self._current and self._current.connected.is_set()):
+            if not (self._current and self._current.is_opened):
                 try:
-                    self._current = await aio_pika.connect(self._url)
+                    self._current = await aiormq.connect(self._url)
                 except exceptions.InvalidFrameError as error:
                     if "OpenOk" not in str(error):
                         raise
                     refusal = f"no access to a virtual host {self._url.path[1:] or '/'}"
                     raise exceptions.ChannelAccessRefused(refusal) from None
-        channel = await self._current.channel(on_return_raises=True)
-        return await channel.get_underlay_channel()
+        return await self._current.channel(on_return_raises=True)
 
     async def aclose(self) -> None:
         if self._current:
@@ -101,7 +101,7 @@ class Connection:
 
 @asynccontextmanager
 async def open_connection(bridge: Bridge, url: str) -> AsyncIterator[Connection]:
-    # Each failure reaches its caller, who says what it means. aiormq would add a traceback.
+    # Callers report each failure. aiormq would log it again, with a traceback.
     logging.getLogger("aiormq").setLevel(logging.CRITICAL)
     connection = Connection(bridge, url)
     try:
