@@ -12,7 +12,7 @@ from PIL import Image
 Samples = NDArray[Any]
 
 _BAND_SAMPLES = 2**16
-# Floats do not say what white is. For each convention, how bright a highlight may be in it.
+# Float samples have no fixed white. For each usual white, the highest peak that still implies it.
 _FLOAT_WHITES = {1: 16, 255: 320, 65535: 80000}
 _LIGHT = numpy.linspace(0, 1, 4096)
 _SRGB = numpy.where(_LIGHT < 0.0031308, 12.92 * _LIGHT, 1.055 * _LIGHT ** (1 / 2.4) - 0.055)

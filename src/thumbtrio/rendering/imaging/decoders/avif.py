@@ -7,7 +7,7 @@ from PIL.AvifImagePlugin import AvifImageFile
 from thumbtrio.rendering.imaging.decoders.base import HEIF_BYTES_PER_PIXEL, Decoder, PillowDecoder
 from thumbtrio.rendering.imaging.profiles import named_in_heif
 
-# Hidden, because broken EXIF would fail the picture. AVIF has its own boxes for orientation.
+# The EXIF item is renamed, as a broken one would fail the picture. Orientation has its own boxes.
 _EXIF_ITEM = re.compile(rb"(infe[\x02\x03]\0\0.{5,7})Exif", re.DOTALL)
 
 

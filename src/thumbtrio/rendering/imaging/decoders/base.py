@@ -16,7 +16,7 @@ _RESIZABLE = {"1": "L", "L": "L", "CMYK": "CMYK"}
 
 
 class Decoder:
-    """Construction reads headers only. Any exception, then or later, means a damaged file.
+    """Construction reads headers only. A damaged file raises ValueError, then or later.
 
     `shrink` is how much smaller than the source the most detailed thumbnail will be.
     """

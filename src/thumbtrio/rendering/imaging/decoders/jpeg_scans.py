@@ -12,7 +12,7 @@ import attrs
 from thumbtrio.rendering.imaging.decoders.base import TRUNCATED
 
 START_OF_SCAN, END_OF_IMAGE = 0xDA, 0xD9
-# Not stuffing, a restart, padding, or one of the two other markers that have no length.
+# Leaves out stuffed zeros, padding, and the markers with no length: TEM, restarts and SOI.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 
 
@@ -47,6 +47,8 @@ class Scan:
 
     @classmethod
     def parse(cls, header: bytes) -> "Scan":
+        if len(header) < 6 or len(header) != 4 + 2 * header[0]:
+            raise ValueError("a scan header has the wrong length")
         first, last, bits = header[-3:]
         return cls(header[1:-3:2], range(first, last + 1), bits >= 16, bits & 15)
 
@@ -70,6 +72,8 @@ def needed(scans: Sequence[Scan], needs: Mapping[int, Need]) -> list[bool]:
     depended_on: dict[int, set[int]] = {component: set() for component in needs}
     for index, scan in reversed(list(enumerate(scans))):
         component = scan.components[0]
+        if component not in needs:
+            raise ValueError("a scan names an unknown colour component")
         adds_enough = not scan.is_refinement or scan.bits_left >= needs[component].spare_bits
         keep[index] = (
             0 in scan.frequencies

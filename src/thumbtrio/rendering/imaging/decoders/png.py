@@ -23,7 +23,7 @@ _MODES_BY_BANDS = {len(mode): mode for mode in COLOUR_TYPES}
 _MAX_PROFILE_BYTES = 16 * 2**20
 # libdeflate is twice as fast as zlib, but cannot stream. Larger pictures are not held twice.
 _MAX_INFLATED_BYTES = 2**27
-# Smaller pictures do not repay importing NumPy.
+# For smaller pictures, importing NumPy takes longer than decoding in bands saves.
 _MIN_BANDED_PIXELS = 2**18
 # For each pass of an interlaced picture: left, top, and the steps across and down.
 _ADAM7 = (
@@ -47,6 +47,8 @@ def open_decoder(source: bytes) -> Decoder:
 class _Png(Decoder):
     def __init__(self, source: bytes) -> None:
         self._chunks = chunks = _read_chunks(source)
+        if len(chunks[b"IHDR"]) != 13:
+            raise ValueError("its header has the wrong length")
         width, height, depth, colour_type, interlaced = struct.unpack(">IIBBxxB", chunks[b"IHDR"])
         if colour_type not in _MODES or depth not in (1, 2, 4, 8, 16):
             raise ValueError(f"there is no PNG colour type {colour_type} of depth {depth}")
@@ -135,7 +137,7 @@ class _Png(Decoder):
 def _averaged(samples: Any, mode: str, reduction: int) -> Image.Image:
     size = samples.shape[1], len(samples)
     if mode == "RGBA" and reduction > 1 and samples.view("<u4").min() >= 0xFF000000:
-        # Most files with alpha are opaque, and then premultiplying is work for nothing.
+        # Most files with alpha are opaque, and need no premultiplying. As CMYK, they get none.
         averaged = Image.frombuffer("CMYK", size, samples.data, "raw", "CMYK", 0, 1).reduce(
             reduction
         )

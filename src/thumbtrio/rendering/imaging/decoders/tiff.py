@@ -3,7 +3,7 @@
 import contextlib
 import io
 import math
-from typing import Any
+import struct
 
 from PIL import Image
 from PIL.ExifTags import Base as Tag
@@ -11,8 +11,10 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from thumbtrio.rendering.imaging.decoders.base import Decoder, PillowDecoder
 from thumbtrio.rendering.imaging.exif import valid_orientation
+from thumbtrio.rendering.imaging.picture import Picture
 
 _PLANAR = 2
+_UNCOMPRESSED = 1
 _DEFLATE = 8, 32946
 _WEBP = 50001
 _BIG_ENDIAN_BIGTIFF = b"MM\0+"
@@ -23,9 +25,9 @@ _BEYOND_PILLOW = SyntaxError, OSError, ValueError, Image.DecompressionBombError,
 def open_decoder(source: bytes) -> Decoder:
     if not source.startswith(_BIG_ENDIAN_BIGTIFF):
         with contextlib.suppress(*_BEYOND_PILLOW):
-            file = _File(io.BytesIO(source))
+            file = TiffImageFile(io.BytesIO(source))
             if _suits_pillow(file, len(source)):
-                return _Tiff(file)
+                return _Tiff(file, source)
     from thumbtrio.rendering.imaging.decoders.tiff_samples import TiffSamples
 
     return TiffSamples(source)
@@ -35,42 +37,53 @@ def _suits_pillow(file: TiffImageFile, length: int) -> bool:
     tags = file.tag_v2
     bits, samples = max(tags.get(Tag.BitsPerSample, (1,))), tags.get(Tag.SamplesPerPixel, 1)
     compression = tags.get(Tag.Compression)
-    # tifffile inflates faster, which repays importing it for a large file.
+    # tifffile inflates faster, which for a large file outweighs the time to import it.
     if compression == _WEBP or (compression in _DEFLATE and length > 2**20):
+        return False
+    if math.prod(file.size) > (Image.MAX_IMAGE_PIXELS or math.inf):
         return False
     if samples > 1 and tags.get(Tag.PlanarConfiguration) == _PLANAR:
         return (file.mode, samples, bits) == ("RGB", 3, 8)
     return bool(bits <= 8 or (bits == 16 and file.mode in ("RGB", "RGBA", "CMYK")))
 
 
-class _File(TiffImageFile):
-    """Loads pixels as they are stored: Pillow would turn them upright at full size."""
-
-    def _setup(self) -> None:
-        super()._setup()
-        self._size = self.tag_v2[Tag.ImageWidth], self.tag_v2[Tag.ImageLength]
-        self.orientation = valid_orientation(self.tag_v2.get(Tag.Orientation))
-
-    def load(self) -> Any:
-        try:
-            return super().load()
-        except OSError as error:  # Pillow gives only libtiff's error number.
-            raise ValueError("its pixel data is truncated or invalid") from error
-
-    def load_end(self) -> None:
-        pass
+def _without_orientation(source: bytes, directory: int) -> io.BytesIO:
+    """A copy in which the first picture's orientation and XMP have unassigned tag numbers."""
+    order = "<" if source.startswith(b"II") else ">"
+    count_type, entry_bytes = ("Q", 20) if b"+" in source[2:4] else ("H", 12)
+    (count,) = struct.unpack_from(order + count_type, source, directory)
+    start = directory + struct.calcsize(count_type)
+    file = io.BytesIO(source)
+    for entry in range(start, min(start + count * entry_bytes, len(source) - 1), entry_bytes):
+        (tag,) = struct.unpack_from(order + "H", source, entry)
+        if tag in (Tag.Orientation, Tag.XMLPacket):
+            file.seek(entry)
+            file.write(struct.pack(order + "H", tag + 1))
+    file.seek(0)
+    return file
 
 
 class _Tiff(PillowDecoder):
-    def __init__(self, file: _File) -> None:
+    def __init__(self, file: TiffImageFile, source: bytes) -> None:
+        orientation = valid_orientation(file.tag_v2.get(Tag.Orientation))
+        if file.getexif().get(Tag.Orientation, 1) != 1:
+            # Pillow would turn the picture at full size. Turning the thumbnail costs far less.
+            file = TiffImageFile(_without_orientation(source, file.tag_v2.offset or 0))
         super().__init__(file)
-        self.orientation = file.orientation
+        self.orientation = orientation
         # libtiff decodes one strip or tile at a time, and a strip can be the whole picture.
         tags = file.tag_v2
         rows = min(file.height, tags.get(Tag.RowsPerStrip, file.height))
         self._piece = tags.get(Tag.TileWidth, file.width), tags.get(Tag.TileLength, rows)
         bits: int = sum(tags.get(Tag.BitsPerSample, (1,)))
-        self._pixel_bytes = math.ceil(bits / 8) if file.use_load_libtiff else 0
+        is_compressed = tags.get(Tag.Compression, _UNCOMPRESSED) != _UNCOMPRESSED
+        self._pixel_bytes = math.ceil(bits / 8) if is_compressed else 0
 
     def memory(self, shrink: float) -> int:
         return super().memory(shrink) + int(math.prod(self._piece)) * self._pixel_bytes
+
+    def decode(self, shrink: float) -> Picture:
+        try:
+            return super().decode(shrink)
+        except OSError as error:  # Pillow gives only libtiff's error number.
+            raise ValueError("its pixel data is truncated or invalid") from error

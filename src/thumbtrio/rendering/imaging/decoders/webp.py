@@ -18,9 +18,9 @@ from thumbtrio.rendering.imaging.picture import Picture
 
 # libwebp scales by averaging areas, which aliases unless Lanczos has some shrinking left to do.
 _MARGIN = 1.5
-# From this shrink on, a margin that suits even text costs little, and saves decoding twice.
+# From a shrink of 12 on, a margin wide enough for text costs little, and avoids a second decode.
 _SMALL, _AMPLE_MARGIN = 12, 4
-# Less than this saves no time.
+# A smaller reduction saves no time.
 _LEAST_REDUCTION = 1.5
 _ABI_VERSION = 0x0209
 _MODE_RGBA = 1
