@@ -1,5 +1,6 @@
 import random
 import struct
+import traceback
 
 import pytest
 from PIL import Image
@@ -100,6 +101,15 @@ def mutations(source, count):
         yield bytes(data)
 
 
+def is_an_accident(error):
+    """Whether our own code tripped over the damage, where it should have named it."""
+    if error is None:
+        return False
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_ours = frame.f_globals["__name__"].startswith("thumbtrio")
+    return is_ours and isinstance(error, LookupError | ArithmeticError | TypeError | struct.error)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("format", "options"),
@@ -117,6 +127,7 @@ def test_damage_gives_a_thumbnail_or_a_permanent_error(format, options):
             outcomes.add("rendered")
         except RenderError as error:
             outcomes.add("retryable" if error.retryable else "refused")
+            assert not is_an_accident(error.__cause__), repr(error.__cause__)
     assert outcomes == {"rendered", "refused"}
 
 

@@ -13,7 +13,17 @@ from thumbtrio.rendering.protocol import Limits
 
 # The distributions that `imaging` imports, spelled as in the names of their wheels.
 LIBRARIES = frozenset(
-    {"av", "cykooz_resizer", "deflate", "imagecodecs", "numpy", "pi_heif", "pillow", "tifffile"}
+    {
+        "av",
+        "cykooz_resizer",
+        "deflate",
+        "imagecodecs",
+        "numpy",
+        "pi_heif",
+        "pic_scale",
+        "pillow",
+        "tifffile",
+    }
 )
 
 

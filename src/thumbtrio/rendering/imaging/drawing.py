@@ -21,7 +21,7 @@ def draw(
             if box not in subjects:
                 subjects[box] = centre_on_subject(picture, upright, box)
             box = subjects[box]
-        if box in views and _can_stand_in(views[box], plan):
+        if box in views and _can_be_resized_for(views[box], plan):
             view = views[box].view(Box(), plan.size)
         else:
             view = picture.view(box, plan.size)
@@ -31,7 +31,7 @@ def draw(
         yield plan, _padded(image, plan.canvas) if plan.padded else image
 
 
-def _can_stand_in(larger: Picture, plan: Plan) -> bool:
+def _can_be_resized_for(larger: Picture, plan: Plan) -> bool:
     shrink = min(larger.extent[0] / plan.size[0], larger.extent[1] / plan.size[1])
     return shrink > 1.9 and not larger.is_busy(shrink)
 

@@ -7,6 +7,7 @@ from PIL import Image
 from thumbtrio.rendering.imaging.exif import exif_orientation
 from thumbtrio.rendering.imaging.geometry import Size
 from thumbtrio.rendering.imaging.picture import Picture
+from thumbtrio.rendering.imaging.resizers.base import PIECE_BYTES_PER_PIXEL, PIECE_PIXELS
 
 TRUNCATED = "the file is truncated"
 # For AVIF and HEIC: the codec's planes, and two packed copies on their way to Pillow.
@@ -34,10 +35,11 @@ class Decoder:
     def memory(self, shrink: float) -> int:
         """The most bytes in use at once, from decoding until the picture has been resized."""
         if self.has_alpha:
-            per_pixel = 8  # Resizing makes a premultiplied copy.
+            per_pixel = 8  # Resizing can make a premultiplied copy.
         else:
             per_pixel = {"L": 1, "1": 2, "RGB": 4, "CMYK": 4, "P": 5}.get(self.mode, 8)
-        return math.ceil(math.prod(self.size) * per_pixel / self.reduction(shrink) ** 2)
+        pixels = math.prod(self.size) / self.reduction(shrink) ** 2
+        return math.ceil(pixels * per_pixel + min(pixels, PIECE_PIXELS) * PIECE_BYTES_PER_PIXEL)
 
     def decode(self, shrink: float) -> Picture:
         raise NotImplementedError
