@@ -4,12 +4,22 @@ import io
 import math
 import random
 import statistics
+from pathlib import Path
 
+import tifffile
 from PIL import Image, ImageChops, ImageStat
 
 from thumbtrio import Specification, render
 
 COLOURS = (200, 40, 40), (40, 180, 60), (40, 60, 200), (230, 220, 60)
+# quadrants(), stored on its side as a phone stores it.
+HEIC = Path(__file__).with_name("quadrants-turned.heic").read_bytes()
+
+
+def tiff(samples, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, samples, **options)
+    return file.getvalue()
 
 
 def quadrants(size=(96, 64)):

@@ -1,14 +1,12 @@
-import io
 import struct
-from pathlib import Path
 
 import imagecodecs
 import numpy
 import pytest
-import tifffile
 from PIL import Image
 
 from tests.imaging.pictures import (
+    HEIC,
     fidelity,
     is_near,
     middle,
@@ -17,6 +15,7 @@ from tests.imaging.pictures import (
     saved,
     scene,
     thumbnail,
+    tiff,
 )
 from thumbtrio import RenderError
 from thumbtrio.rendering.imaging.colour import on_white
@@ -24,14 +23,6 @@ from thumbtrio.rendering.imaging.png_chunks import SIGNATURE, chunk
 from thumbtrio.rendering.protocol import Cause
 
 FORMATS = ["JPEG", "PNG", "GIF", "BMP", "ICO", "TIFF", "WEBP", "AVIF"]
-# quadrants(), stored on its side as a phone stores it.
-HEIC = Path(__file__).with_name("quadrants-turned.heic").read_bytes()
-
-
-def tiff(samples, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, samples, **options)
-    return file.getvalue()
 
 
 def with_chunk(png, data):
@@ -100,6 +91,26 @@ def test_broken_exif_is_ignored_in_heif(format):
     position = source.index(start) + 4
     assert thumbnail(source[:position] + b"\xff" * 8 + source[position + 8 :]).size == (96, 64)
     assert thumbnail(source.replace(start, b"junk")).size == (96, 64)
+
+
+def test_heic_metadata_whose_type_is_not_text_is_ignored():
+    assert psnr(thumbnail(HEIC.replace(b"Exif", b"Ex\xe9f", 1)), quadrants()) > 25
+
+
+@pytest.mark.parametrize("options", [{}, {"big_tiff": True}, {"compression": "tiff_lzw"}], ids=str)
+def test_a_tiff_is_turned_by_its_tag_and_not_by_its_xmp(options):
+    xmp = {700: b'<x tiff:Orientation="3"/>'}
+    assert psnr(thumbnail(saved(quadrants(), "TIFF", tiffinfo=xmp, **options)), quadrants()) > 60
+    stored = quadrants().transpose(Image.Transpose.ROTATE_90)
+    source = saved(stored, "TIFF", tiffinfo={0x0112: 6} | xmp, **options)
+    assert psnr(thumbnail(source), quadrants()) > 60
+
+
+def test_a_two_colour_tiff_that_pillow_cannot_open():
+    palette = numpy.zeros((3, 256), "u2")
+    palette[0, 1] = 0xFFFF
+    options = {"colormap": palette, "bitspersample": 1, "bigtiff": True, "byteorder": ">"}
+    assert middle(thumbnail(tiff(numpy.ones((8, 8), "u1"), **options))) == (255, 0, 0)
 
 
 @pytest.mark.parametrize("bands", [1, 2, 3, 4])

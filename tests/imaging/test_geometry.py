@@ -5,8 +5,9 @@ from PIL import Image, ImageDraw, ImageOps
 
 from tests.imaging.pictures import opened, psnr, saved, scene, thumbnail
 from thumbtrio import Crop, Specification, Transform, render
-from thumbtrio.rendering.imaging import picture
+from thumbtrio.rendering.imaging import resizers
 from thumbtrio.rendering.imaging.geometry import plan_for
+from thumbtrio.rendering.imaging.resizers import pic_scale
 
 LANCZOS = Image.Resampling.LANCZOS
 SCENE = scene((300, 300))
@@ -102,16 +103,16 @@ def test_fit_centres_the_picture_on_a_clear_canvas():
     assert image.getpixel((0, 0)) == (255, 255, 255, 0)
 
 
-@pytest.mark.parametrize("has_simd", [True, False])
+@pytest.mark.parametrize("as_on_arm", [False, True])
 @seeded
 @given(small, st.integers(1, 8), specifications)
-def test_orientation_changes_nothing_but_how_pixels_are_stored(has_simd, size, turn, wanted):
+def test_orientation_changes_nothing_but_how_pixels_are_stored(as_on_arm, size, turn, wanted):
     stored, exif = SCENE.crop((0, 0, *size)), Image.Exif()
     exif[0x0112] = turn
     source = saved(stored, exif=exif)
     with pytest.MonkeyPatch.context() as patch:
-        if not has_simd:
-            patch.setattr(picture, "simd", None)
+        if as_on_arm:
+            patch.setattr(resizers, "convolve", pic_scale.convolve)
         [turned] = render(source, [wanted])
     [upright] = render(saved(ImageOps.exif_transpose(opened(source)), "BMP"), [wanted])
     if wanted.crop is Crop.SMART:  # A near tie between two places can fall either way.

@@ -2,10 +2,11 @@ import random
 import struct
 import traceback
 
+import numpy
 import pytest
 from PIL import Image
 
-from tests.imaging.pictures import is_near, saved, scene, thumbnail
+from tests.imaging.pictures import HEIC, is_near, saved, scene, thumbnail, tiff
 from thumbtrio import Limits, RenderError, Specification, render
 from thumbtrio.rendering.imaging import Conversion
 from thumbtrio.rendering.imaging.exif import exif_orientation
@@ -101,33 +102,44 @@ def mutations(source, count):
         yield bytes(data)
 
 
+SMALL = scene((24, 16))
+GREY = numpy.asarray(SMALL.convert("L"))
+SOURCES = {
+    **{
+        name: saved(scene(), name)
+        for name in ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "ICO", "AVIF")
+    },
+    "HEIC": HEIC,
+    "progressive JPEG": saved(scene(), "JPEG", progressive=True),
+    "bitmap ICO": saved(scene(), "ICO", bitmap_format="bmp"),
+    "WEBP with alpha": saved(Image.merge("RGBA", [SMALL.convert("L")] * 4), "WEBP"),
+    "turned TIFF": saved(SMALL, "TIFF", tiffinfo={0x0112: 6}),
+    "deep TIFF": tiff(GREY.astype("u2"), compression="zlib", tile=(16, 16)),
+    "palette TIFF": tiff(GREY, colormap=numpy.zeros((3, 256), "u2"), bigtiff=True, byteorder=">"),
+}
+
+
 def is_an_accident(error):
     """Whether our own code tripped over the damage, where it should have named it."""
     if error is None:
         return False
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    is_ours = frame.f_globals["__name__"].startswith("thumbtrio")
+    is_ours = frame.f_globals.get("__name__", "").startswith("thumbtrio")
     return is_ours and isinstance(error, LookupError | ArithmeticError | TypeError | struct.error)
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("format", "options"),
-    [
-        *((format, {}) for format in ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "ICO", "AVIF")),
-        ("JPEG", {"progressive": True}),
-        ("ICO", {"bitmap_format": "bmp"}),
-    ],
-)
-def test_damage_gives_a_thumbnail_or_a_permanent_error(format, options):
+@pytest.mark.parametrize("kind", SOURCES)
+def test_damage_gives_a_thumbnail_or_a_permanent_error(kind):
     outcomes = set()
-    for source in mutations(saved(scene(), format, **options), 400):
+    for source in mutations(SOURCES[kind], 400):
         try:
             render(source, [Specification(8, 8, "jpeg")], limits=Limits(pixels=10**6))
             outcomes.add("rendered")
         except RenderError as error:
             outcomes.add("retryable" if error.retryable else "refused")
-            assert not is_an_accident(error.__cause__), repr(error.__cause__)
+            if is_an_accident(error.__cause__):
+                outcomes.add(repr(error.__cause__))
     assert outcomes == {"rendered", "refused"}
 
 

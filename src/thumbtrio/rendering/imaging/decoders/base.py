@@ -1,6 +1,7 @@
 """What all decoders share."""
 
 import math
+from numbers import Integral
 
 from PIL import Image
 
@@ -14,6 +15,12 @@ TRUNCATED = "the file is truncated"
 HEIF_BYTES_PER_PIXEL = 14
 # The mode in which an opaque picture is resized, where that is not RGB.
 _RESIZABLE = {"1": "L", "L": "L", "CMYK": "CMYK"}
+
+
+def check_counts(*values: object) -> None:
+    """For TIFF, whose damaged tags reach us as text, fractions or tuples."""
+    if not all(isinstance(value, Integral) and int(value) >= 0 for value in values):
+        raise ValueError("a tag that must be a whole number is not")
 
 
 class Decoder:

@@ -1,4 +1,5 @@
 import math
+import re
 
 import pi_heif  # type: ignore[import-untyped]
 from PIL import Image
@@ -6,6 +7,9 @@ from PIL import Image
 from thumbtrio.rendering.imaging.decoders.base import HEIF_BYTES_PER_PIXEL, Decoder
 from thumbtrio.rendering.imaging.picture import Picture
 from thumbtrio.rendering.imaging.profiles import named_in_heif
+
+# Links a picture to its metadata, which we never read. pi-heif crashes if its type is not UTF-8.
+_METADATA_LINK = re.compile(rb"cdsc(?<=\0\0..cdsc)", re.DOTALL)
 
 
 def open_decoder(source: bytes) -> Decoder:
@@ -16,7 +20,7 @@ class _Heic(Decoder):
     """libheif turns the picture upright itself, so the EXIF orientation must not be applied."""
 
     def __init__(self, source: bytes) -> None:
-        self._file = pi_heif.open_heif(source)
+        self._file = pi_heif.open_heif(_METADATA_LINK.sub(b"skip", source))
         self.size, self.mode, self.has_alpha = (
             self._file.size,
             self._file.mode,

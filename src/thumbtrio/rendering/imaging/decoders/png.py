@@ -99,7 +99,10 @@ class _Png(Decoder):
         try:
             rows = memoryview(deflate.zlib_decompress(packed, self._inflated_bytes))
         except deflate.DeflateError:  # It also refuses what is harmless, such as a row too many.
-            rows = memoryview(zlib.decompressobj().decompress(packed, self._inflated_bytes))
+            try:
+                rows = memoryview(zlib.decompressobj().decompress(packed, self._inflated_bytes))
+            except zlib.error as error:
+                raise ValueError("its pixel data is invalid") from error
         if len(rows) < self._inflated_bytes:
             raise ValueError(TRUNCATED)
         return rows

@@ -9,7 +9,7 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
 
-from thumbtrio.rendering.imaging.decoders.base import Decoder, PillowDecoder
+from thumbtrio.rendering.imaging.decoders.base import Decoder, PillowDecoder, check_counts
 from thumbtrio.rendering.imaging.exif import valid_orientation
 from thumbtrio.rendering.imaging.picture import Picture
 
@@ -35,7 +35,10 @@ def open_decoder(source: bytes) -> Decoder:
 
 def _suits_pillow(file: TiffImageFile, length: int) -> bool:
     tags = file.tag_v2
-    bits, samples = max(tags.get(Tag.BitsPerSample, (1,))), tags.get(Tag.SamplesPerPixel, 1)
+    depths, samples = tags.get(Tag.BitsPerSample, (1,)), tags.get(Tag.SamplesPerPixel, 1)
+    pieces = (tags.get(tag, 0) for tag in (Tag.RowsPerStrip, Tag.TileWidth, Tag.TileLength))
+    check_counts(samples, *depths, *pieces)
+    bits = max(depths)
     compression = tags.get(Tag.Compression)
     # tifffile inflates faster, which for a large file outweighs the time to import it.
     if compression == _WEBP or (compression in _DEFLATE and length > 2**20):

@@ -2,6 +2,7 @@
 
 import io
 import math
+import operator
 
 import numpy
 import tifffile
@@ -10,7 +11,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from thumbtrio.rendering.imaging.colour import to_srgb
 from thumbtrio.rendering.imaging.decoders.arrays import Samples, to_image
-from thumbtrio.rendering.imaging.decoders.base import TRUNCATED, Decoder
+from thumbtrio.rendering.imaging.decoders.base import TRUNCATED, Decoder, check_counts
 from thumbtrio.rendering.imaging.exif import valid_orientation
 from thumbtrio.rendering.imaging.picture import Picture
 
@@ -26,20 +27,32 @@ _MODES: dict[int, str] = {
 _ALPHA_MODES: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "RGBa", EXTRASAMPLE.UNASSALPHA: "RGBA"}
 
 
+def _check_layout(page: tifffile.TiffPage, length: int) -> None:
+    offsets, lengths = page.dataoffsets, page.databytecounts
+    if isinstance(page.bitspersample, tuple) or page.dtype is None:
+        raise ValueError(f"unsupported TIFF samples of {page.bitspersample} bits")
+    check_counts(*page.shaped, *page.chunks, page.bitspersample, *offsets, *lengths)
+    if not offsets or len(offsets) != len(lengths) or 0 in page.shaped:
+        raise ValueError("its strips or tiles are missing")
+    if max(map(operator.add, offsets, lengths)) > length:
+        raise ValueError(TRUNCATED)
+
+
 class TiffSamples(Decoder):
     def __init__(self, source: bytes) -> None:
         pages = tifffile.TiffFile(io.BytesIO(source)).pages
         if not pages:
             raise ValueError(TRUNCATED)
         self._page = page = pages.first
-        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(source):
-            raise ValueError(TRUNCATED)
+        _check_layout(page, len(source))
         if page.photometric not in _MODES:
             raise ValueError(f"unsupported TIFF colour space {page.photometric!r}")
         self.size, self.mode = (page.imagewidth, page.imagelength), _MODES[page.photometric]
         if self.mode == "YCbCr" and page.compression == tifffile.COMPRESSION.JPEG:
             self.mode = "RGB"
         self.has_alpha = bool(page.extrasamples) and page.extrasamples[0] in _ALPHA_MODES
+        if page.samplesperpixel < Image.getmodebands(self.mode) + self.has_alpha:
+            raise ValueError("it has too few samples for its colour space")
         self.orientation = valid_orientation(page.tags.valueof("Orientation"))
         if self.mode != "LAB" and isinstance(page.iccprofile, bytes):
             self.profile = page.iccprofile
@@ -67,7 +80,12 @@ class TiffSamples(Decoder):
     def _colours(self, samples: Samples) -> Image.Image:
         page = self._page
         if self.mode == "P":
-            return to_image(numpy.asarray(page.colormap).T[samples[..., 0]], "RGB")
+            palette, indices = numpy.asarray(page.colormap), samples[..., 0]
+            if indices.dtype.kind == "b":
+                indices = indices.view(numpy.uint8)
+            if palette.ndim != 2 or indices.dtype.kind != "u" or indices.max() >= palette.shape[1]:
+                raise ValueError("its palette is missing or too short")
+            return to_image(palette.T[indices], "RGB")
         # As libvips and image editors write it, float RGB with no profile is linear.
         linear = self.mode == "RGB" and not self.profile
         image = to_image(samples, self.mode, page.bitspersample, linear=linear)

@@ -100,7 +100,12 @@ class _WebP(Decoder):
         config.colorspace, config.is_external_memory = _MODE_RGBA, True
         config.rgba, config.stride, config.size = ctypes.addressof(pixels), 4 * width, len(pixels)
         config.use_scaling, config.scaled_width, config.scaled_height = size != self.size, *size
-        _check(_libwebp.WebPDecode(self._source, c_size_t(len(self._source)), ctypes.byref(config)))
+        status = _libwebp.WebPDecode(
+            self._source, c_size_t(len(self._source)), ctypes.byref(config)
+        )
+        if status == _OUT_OF_MEMORY and self.has_alpha:  # Also its answer to a bad alpha header.
+            raise ValueError("invalid WebP data")
+        _check(status)
         layout = "RGBA" if self.has_alpha else "RGBX"
         return self._picture(
             Image.frombytes(self.mode, (width, height), memoryview(pixels), "raw", layout)
