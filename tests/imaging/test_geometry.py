@@ -114,7 +114,7 @@ def test_orientation_changes_nothing_but_how_pixels_are_stored(as_on_arm, size, 
         if as_on_arm:
             patch.setattr(resizers, "convolve", pic_scale.convolve)
         [turned] = render(source, [wanted])
-    [upright] = render(saved(ImageOps.exif_transpose(opened(source)), "BMP"), [wanted])
+        [upright] = render(saved(ImageOps.exif_transpose(opened(source)), "BMP"), [wanted])
     if wanted.crop is Crop.SMART:  # A near tie between two places can fall either way.
         assert (turned.width, turned.height) == (upright.width, upright.height)
     else:

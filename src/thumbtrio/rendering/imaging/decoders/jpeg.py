@@ -4,7 +4,6 @@ import itertools
 import math
 import random
 
-import xxhash
 from PIL import Image
 
 from thumbtrio.rendering.imaging.decoders import jpeg_scans
@@ -66,7 +65,9 @@ class _Jpeg(Decoder):
         # With several scans, libjpeg holds two bytes for every sample until it has read the last.
         samples = sum(math.prod(self.size) / math.prod(sides) for sides in self._coverage.values())
         coefficients = 0 if self._has_one_scan else math.ceil(2 * samples)
-        return super().memory(shrink) + coefficients + len(self._source)
+        may_probe = not (self._has_one_scan or self._source.endswith(_END))
+        probe = math.prod(self.size) * may_probe  # The pixels of `_last_scan_ends`.
+        return max(super().memory(shrink), probe) + coefficients + len(self._source)
 
     def decode(self, shrink: float) -> Picture:
         scans: list[bytes | memoryview]
@@ -150,7 +151,7 @@ class _Jpeg(Decoder):
         scans = memoryview(self._source)[self._header.first_scan.start :]
         reduction = 1 if self._frame.is_lossless else _PROBE_REDUCTION
         plain, noisy = (
-            xxhash.xxh3_64_digest(self._decompress([scans, tail, _END], reduction).tobytes())
+            hash(self._decompress([scans, tail, _END], reduction).tobytes())
             for tail in (b"", b"".join((b"\0", noise, *restarts)))
         )
         return plain == noisy

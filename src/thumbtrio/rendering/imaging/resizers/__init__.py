@@ -4,7 +4,7 @@ Both libraries are handed pixels a piece at a time, so that a large picture is n
 Both premultiply RGBA, so that hidden colours do not bleed.
 """
 
-import platform
+import os
 
 from PIL import Image
 
@@ -12,7 +12,7 @@ from thumbtrio.rendering.imaging.geometry import Size
 from thumbtrio.rendering.imaging.resizers.base import Region
 
 # pyproject.toml has the same condition.
-if platform.machine() == "aarch64":
+if os.uname().machine == "aarch64":
     from thumbtrio.rendering.imaging.resizers.pic_scale import convolve
 else:
     from thumbtrio.rendering.imaging.resizers.cykooz import convolve

@@ -13,7 +13,7 @@ from thumbtrio.rendering.imaging.resizers.base import (
 )
 
 # How far, in pixels of the result, rounding the region may move an edge.
-_TOLERANCE = 1 / 32
+_TOLERANCE = 1 / 16
 _FILTERS = {"bilinear": library.Resampling.BILINEAR, "lanczos": library.Resampling.LANCZOS}
 
 
