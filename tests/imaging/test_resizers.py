@@ -43,3 +43,11 @@ def test_any_region_at_any_size_matches_pillow(resizer, monkeypatch, mode, piece
         resized = resizer.convolve(image, (left, top, width, height), size, kernel)
         best = max(psnr(on_white(resized), on_white(each)) for each in exact)
         assert best > 40, (image.size, edges, size, kernel)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA", "CMYK"])
+def test_a_flat_colour_stays_exactly_the_same(resizer, mode):
+    for level in range(0, 256, 15):
+        image = Image.new("L", (64, 64), level).convert(mode)
+        resized = resizer.convolve(image, (0, 0, 64, 64), (24, 24), "lanczos")
+        assert resized.tobytes() == image.crop((0, 0, 24, 24)).tobytes()

@@ -23,5 +23,5 @@ def edges_of(region: Region, image: Image.Image) -> tuple[float, float, float, f
 def convolve_in_pillow(
     image: Image.Image, region: Region, size: Size, kernel: Kernel
 ) -> Image.Image:
-    """About five times slower, but it takes any region and mode."""
+    """Two to five times slower, but it takes any region."""
     return image.resize(size, Image.Resampling[kernel.upper()], edges_of(region, image))

@@ -1,4 +1,4 @@
-"""pic-scale, for Linux on Arm. It takes neither CMYK nor part of a pixel: Pillow does those."""
+"""pic-scale, for Linux on Arm. It cannot take part of a pixel, so Pillow resizes such regions."""
 
 import pic_scale as library  # type: ignore[import-untyped]
 from PIL import Image
@@ -22,12 +22,11 @@ def convolve(image: Image.Image, region: Region, size: Size, kernel: Kernel) -> 
     edges = edges_of(region, image)
     scales = 2 * (width / size[0], height / size[1])
     moved = max(abs(edge - round(edge)) / scale for edge, scale in zip(edges, scales, strict=True))
-    if image.mode == "CMYK" or moved > _TOLERANCE:
+    if moved > _TOLERANCE:
         return convolve_in_pillow(image, region, size, kernel)
 
     def piece(source: Image.Image, box: tuple[int, int, int, int], to: Size) -> Image.Image:
-        resized: Image.Image = library.resize(source.crop(box), to, _FILTERS[kernel])
-        return resized
+        return _resize(source.crop(box), to, kernel)
 
     x0, y0, x1, y1 = map(round, edges)
     if width * height <= PIECE_PIXELS:
@@ -42,3 +41,11 @@ def convolve(image: Image.Image, region: Region, size: Size, kernel: Kernel) -> 
         end = min(y + step, size[1])
         resized.paste(piece(lower, (0, y, lower.width, end), (size[0], end - y)), (0, y))
     return resized
+
+
+def _resize(image: Image.Image, size: Size, kernel: Kernel) -> Image.Image:
+    """As 16-bit bands: on most Arm processors, the 8-bit code brightens by up to 2 levels."""
+    if image.mode == "RGBA":
+        return _resize(image.convert("RGBa"), size, kernel).convert("RGBA")
+    bands = (library.resize(band.convert("I;16"), size, _FILTERS[kernel]) for band in image.split())
+    return Image.merge(image.mode, [band.convert("L") for band in bands])
