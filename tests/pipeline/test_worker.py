@@ -9,7 +9,7 @@ from thumbtrio.pipeline.observer import Result, Stage
 from thumbtrio.pipeline.policy import WritePolicy
 from thumbtrio.pipeline.template import address_md5
 from thumbtrio.records.association import Association
-from thumbtrio.runtime.budget import MemoryBudget
+from thumbtrio.runtime.budget import Budget
 
 
 async def test_a_job_writes_associates_and_announces_once(rig, autojump_clock):
@@ -333,7 +333,7 @@ async def test_no_thumbnail_goes_before_its_successor_exists(mirror, autojump_cl
 
 
 async def test_ensure_goes_ahead_of_the_backlog(mirror, autojump_clock, nursery):
-    cores, convert = MemoryBudget(1), mirror.renderer.convert
+    cores, convert = Budget(1), mirror.renderer.convert
 
     async def on_one_core(*arguments):
         async with cores.reserve(1):

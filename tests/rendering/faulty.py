@@ -41,15 +41,16 @@ def _misbehave():
 
     from thumbtrio.rendering.imaging import conversion
 
-    real = conversion.open_decoder
+    real, identify = conversion.open_decoder, conversion.identify
 
-    def open_decoder(source):
-        if source.startswith(b"RUN "):
+    def open_decoder(format, source):
+        if not format.in_part and source.startswith(b"RUN "):
             exec(source[4:], {"os": os})
             source = GIF
-        return real(source)
+        return real(format, source)
 
     conversion.open_decoder = open_decoder
+    conversion.identify = lambda head, name: identify(GIF if head[:4] == b"RUN " else head, name)
 
 
 if __name__ == "sitecustomize":

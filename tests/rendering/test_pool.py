@@ -13,7 +13,7 @@ from thumbtrio import Limits, Specification, render
 from thumbtrio.rendering import open_render_pool
 from thumbtrio.rendering.imaging import Conversion
 from thumbtrio.rendering.protocol import Cause
-from thumbtrio.runtime.budget import MemoryBudget
+from thumbtrio.runtime.budget import Budget, Urgency
 from thumbtrio.runtime.tasks import gather
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -201,8 +201,26 @@ async def test_a_large_call_waits_for_memory_and_a_small_one_does_not():
     assert results == [render(SOURCE, large)]
 
 
+async def test_an_urgent_call_goes_ahead_of_those_that_wait_for_a_core():
+    order = []
+
+    async def call(name):
+        with Urgency(waiting_callers=int(name == "urgent")).applied():
+            await pool.render(SOURCE, SIZES)
+        order.append(name)
+
+    async with open_render_pool(1, Limits()) as pool:
+        pid = await stopped_process(pool)
+        async with trio.open_nursery() as calls:
+            for name in "running", "first", "second", "urgent":
+                calls.start_soon(call, name)
+                await trio.testing.wait_all_tasks_blocked()
+            os.kill(pid, signal.SIGCONT)
+    assert order == ["running", "urgent", "first", "second"]
+
+
 async def test_small_reservations_do_not_overtake_a_large_one(autojump_clock):
-    budget, starts = MemoryBudget(10), {}
+    budget, starts = Budget(10), {}
 
     async def hold(request):
         arrival, amount = request

@@ -14,7 +14,7 @@ from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.destinations import Destinations
 from thumbtrio.pipeline.observer import Observer
 from thumbtrio.rendering.protocol import Rendered, Renderer, Thumbnail
-from thumbtrio.runtime.budget import MemoryBudget, is_urgent
+from thumbtrio.runtime.budget import Budget, is_urgent
 
 _HASHED_IN_A_THREAD = 2**22
 _LONGEST_WAIT = 5  # For another source with the same bytes, which may be stuck.
@@ -37,8 +37,8 @@ class Contents:
         self._renderer = renderer
         self._span = observer.span
         for_sources = renderer.limits.memory_bytes // 2
-        self._memory = MemoryBudget(for_sources, least=for_sources // read_ahead)
-        self._urgent_memory = MemoryBudget(for_sources // 2)  # The backlog keeps the other full.
+        self._memory = Budget(for_sources, least=for_sources // read_ahead)
+        self._urgent_memory = Budget(for_sources // 2)  # The backlog keeps the other full.
         self._locks = weakref.WeakValueDictionary[str, trio.Lock]()
 
     @asynccontextmanager

@@ -9,9 +9,10 @@ from thumbtrio.core.addresses import without_query
 from thumbtrio.core.events import Event
 from thumbtrio.pipeline.template import PathTemplate
 from thumbtrio.records.association import read_resource
+from thumbtrio.rendering.formats import extensions_of
 
 REFERENCE_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "gif", "bmp", "tiff", "tif", "webp", "ico"})
-ALL_EXTENSIONS = REFERENCE_EXTENSIONS | {"avif", "heic", "heif", "hif", "jfif", "jpe", "apng"}
+ALL_EXTENSIONS = extensions_of()
 
 
 class Refusal(enum.Enum):

@@ -1,6 +1,7 @@
 """From a source's bytes to its thumbnails.
 
 protocol    what the pipeline needs: limits, results and errors
+formats     the table of source formats, and how a file is told
 pool        processes that can be killed and replaced; the parent imports no image library
 process     the parent's handle on one of them; child and work are its other side
 messages    what passes between the two

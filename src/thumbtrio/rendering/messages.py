@@ -12,6 +12,7 @@ import attrs
 
 from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import Specification
+from thumbtrio.rendering.formats import KINDS
 from thumbtrio.rendering.protocol import Cause, Limits, Rendered, RenderError, Thumbnail
 
 _MAX_MESSAGE = 300
@@ -95,10 +96,10 @@ def printable(message: str) -> str:
 
 def _facts(value: object) -> Facts:
     match value:
-        case ["image", width, height, str(thumbhash)] if re.fullmatch(
+        case [kind, width, height, str(thumbhash)] if kind in KINDS and re.fullmatch(
             "[A-Za-z0-9+/]{20,36}={0,2}", thumbhash
         ):
-            return Facts("image", _side(width), _side(height), thumbhash)
+            return Facts(kind, _side(width), _side(height), thumbhash)
     raise ValueError("it has invalid facts")
 
 

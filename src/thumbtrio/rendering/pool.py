@@ -19,7 +19,7 @@ from thumbtrio.rendering.protocol import (
     Thumbnail,
     listed,
 )
-from thumbtrio.runtime.budget import MemoryBudget
+from thumbtrio.runtime.budget import Budget
 
 # Seconds for which a job runs before it makes way for others. Nearly all end within the first.
 _FIRST_SLICE, _LATER_SLICE = 0.7, 0.25
@@ -47,11 +47,11 @@ class _Pool:
     def __init__(self, jobs: int, limits: Limits) -> None:
         self.limits = limits
         self._jobs = jobs
-        self._cores = trio.Semaphore(jobs)
+        self._cores = Budget(jobs)
         # Only so many slow jobs queue for a core at once, so a new job is never far from one.
         self._slow_jobs = trio.Semaphore(jobs)
         # Large jobs and paused ones reserve from it, so it also bounds the number of processes.
-        self._budget = MemoryBudget(limits.memory_bytes)
+        self._budget = Budget(limits.memory_bytes)
         self._small = min(_SMALL_JOB_BYTES, max(1, limits.memory_bytes // max(1, jobs)))
         self._idle: list[RenderProcess] = []
 
@@ -89,7 +89,7 @@ class _Pool:
             is_reserved = job.memory > self._small
             if is_reserved:
                 await held.enter_async_context(self._budget.reserve(job.memory))
-            await core.enter_async_context(self._cores)
+            await core.enter_async_context(self._cores.reserve(1))
             async with self._borrow() as process:
                 await process.begin(source, job)
                 # Only the time that it runs counts towards its limit.
@@ -104,11 +104,11 @@ class _Pool:
                         with process.paused():
                             await core.aclose()
                             await core.enter_async_context(self._slow_jobs)
-                            await core.enter_async_context(self._cores)
+                            await core.enter_async_context(self._cores.reserve(1))
         return reply
 
     def _others_wait(self) -> bool:
-        return any(queue.statistics().tasks_waiting for queue in (self._cores, self._slow_jobs))
+        return self._cores.has_waiters or self._slow_jobs.statistics().tasks_waiting > 0
 
     async def _try_to_reserve(self, job: Job, held: AsyncExitStack) -> bool:
         with trio.move_on_after(0) as would_wait:

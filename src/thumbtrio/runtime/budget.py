@@ -39,7 +39,7 @@ class _Waiter:
     granted: trio.Event = attrs.field(factory=trio.Event)
 
 
-class MemoryBudget:
+class Budget:
     """Urgent ones aside, reservations are served in order, so small ones cannot starve a large one.
 
     Each counts as at least `least`, which bounds their number. One over the total runs alone.

@@ -1,5 +1,6 @@
 """One source to all of its thumbnails: read the header, check the limits, decode once."""
 
+import io
 import math
 import operator
 import time
@@ -11,7 +12,9 @@ from PIL import Image
 from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import MAX_SIDE, Format, Specification
 from thumbtrio.rendering import memory
+from thumbtrio.rendering.formats import identify
 from thumbtrio.rendering.imaging.decoders import open_decoder
+from thumbtrio.rendering.imaging.decoders.base import Decoder
 from thumbtrio.rendering.imaging.drawing import draw
 from thumbtrio.rendering.imaging.encoders import encode
 from thumbtrio.rendering.imaging.faults import blame, failing_as
@@ -51,11 +54,13 @@ class Conversion:
         specifications: Sequence[Specification],
         limits: Limits,
         *,
+        extension: str = "",
         with_facts: bool = False,
         allowed: int | None = None,
     ) -> None:
         limits.check_source(len(source))
         self._source, self._limits, self._with_facts = source, limits, with_facts
+        self._format = identify(source, extension)
         self._allowed = allowed or limits.memory_bytes
         self.memory = 2 * len(source)
         self._blaming(lambda: self._plan(specifications))
@@ -78,9 +83,13 @@ class Conversion:
                 raise
             raise failure from error
 
+    def _open_decoder(self) -> Decoder:
+        source = self._source
+        return open_decoder(self._format, io.BytesIO(source) if self._format.in_part else source)
+
     def _plan(self, specifications: Sequence[Specification]) -> None:
         with failing_as(Cause.CORRUPT, "damaged image"):
-            self._decoder = open_decoder(self._source)
+            self._decoder = self._open_decoder()
             self._size = width, height = turned(self._decoder.size, self._decoder.orientation)
             if not all(isinstance(side, int) and side > 0 for side in self._size):
                 raise ValueError("it has no pixels")
@@ -116,7 +125,7 @@ class Conversion:
                     overview = image
             if self._with_facts:
                 overview = overview or sampled(picture).view(Box(), self._overview.size).in_srgb()
-                facts = Facts("image", *self._size, thumbhash(overview, self._size))
+                facts = Facts(self._format.kind, *self._size, thumbhash(overview, self._size))
         return Rendered(facts, [results.get(out) or _refusal(out.plan) for out in self._outputs])
 
     def _is_overview(self, plan: Plan) -> bool:
@@ -132,7 +141,7 @@ class Conversion:
         if can_do_better and picture.is_busy(self._shrink / reduction):
             del picture
             with failing_as(Cause.CORRUPT, "damaged image"):
-                self._decoder = open_decoder(self._source)
+                self._decoder = self._open_decoder()
                 return self._decoder.decode(self._careful_shrink)
         return picture
 

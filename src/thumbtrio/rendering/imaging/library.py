@@ -25,7 +25,10 @@ def render(
     """
     wanted = listed(specifications)
     thumbnails = []
-    for result in Conversion(_bytes_of(source, limits), wanted, limits).run().results:
+    is_path = isinstance(source, os.PathLike)
+    extension = os.path.splitext(source)[1][1:].lower() if is_path else ""  # type: ignore[arg-type]
+    conversion = Conversion(_bytes_of(source, limits), wanted, limits, extension=extension)
+    for result in conversion.run().results:
         if isinstance(result, RenderError):
             raise result
         thumbnails.append(result)

@@ -1,0 +1,84 @@
+"""The table of source formats, and how a file is told. Imports no image library."""
+
+import re
+from collections.abc import Callable, Collection
+from typing import Literal, get_args
+
+import attrs
+
+from thumbtrio.rendering.protocol import Cause, RenderError
+
+Kind = Literal["image", "raw", "video", "document"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+HEAD_BYTES = 2**16
+# A pattern for the start of a file, or a test of its first HEAD_BYTES that never raises.
+Signature = bytes | Callable[[bytes], bool]
+
+
+def _words(text: str) -> list[str]:
+    return text.split()
+
+
+@attrs.frozen
+class SourceFormat:
+    """`signature` tells the format whatever the file is called, and the first row to match wins.
+
+    `with_extension` is what a file with one of the `extensions` need match. It beats every row's
+    `signature`, so it is for formats that have no sure one, or that share another's.
+
+    `decoder` is a module of `imaging.decoders`. Its `open_decoder` takes the file's bytes, or if
+    `in_part` a seekable binary file whose reads may cross a network.
+    """
+
+    name: str
+    kind: Kind
+    extensions: list[str] = attrs.field(converter=_words, hash=False)
+    signature: Signature | None
+    decoder: str
+    in_part: bool = attrs.field(default=False, kw_only=True)
+    with_extension: Signature | None = attrs.field(default=None, kw_only=True)
+
+
+FORMATS = (
+    SourceFormat("JPEG", "image", "jpg jpeg jpe jfif", rb"\xff\xd8\xff", "jpeg"),
+    SourceFormat("PNG", "image", "png apng", rb"\x89PNG\r\n\x1a\n", "png"),
+    SourceFormat("WebP", "image", "webp", rb"RIFF....WEBP", "webp"),
+    SourceFormat("TIFF", "image", "tif tiff", rb"II[*+]\0|MM\0[*+]", "tiff"),
+    SourceFormat("GIF", "image", "gif", rb"GIF8[79]a", "gif"),
+    SourceFormat("BMP", "image", "bmp", rb"BM.{12}[\x0c-\x7c]\0\0\0", "bmp"),
+    SourceFormat("ICO", "image", "ico", rb"\0\0\x01\0[^\0]", "ico"),
+    SourceFormat("AVIF", "image", "avif", rb"....ftyp(?:....){0,8}avi[fs]", "avif"),
+    SourceFormat(
+        "HEIC", "image", "heic heif hif", rb"....ftyp(?:hei[cxms]|hev[cxms]|mif1|msf1)", "heic"
+    ),
+)
+
+BY_EXTENSION = {extension: format for format in FORMATS for extension in format.extensions}
+
+
+def extensions_of(kinds: Collection[str] = KINDS) -> frozenset[str]:
+    return frozenset(name for name, format in BY_EXTENSION.items() if format.kind in kinds)
+
+
+def find_format(data: bytes, extension: str = "") -> SourceFormat | None:
+    """`data` is the file, or at least its first HEAD_BYTES. `extension` is in lower case."""
+    head = data[:HEAD_BYTES]
+    if (named := BY_EXTENSION.get(extension)) and _matches(named.with_extension, head):
+        return named
+    return next((format for format in FORMATS if _matches(format.signature, head)), None)
+
+
+def identify(data: bytes, extension: str = "") -> SourceFormat:
+    """Like `find_format`, but raises RenderError."""
+    if not data:
+        raise RenderError(Cause.CORRUPT, "the file is empty")
+    if format := find_format(data, extension):
+        return format
+    raise RenderError(Cause.UNSUPPORTED, "not an image, video or document in a supported format")
+
+
+def _matches(signature: Signature | None, head: bytes) -> bool:
+    if isinstance(signature, bytes):
+        return bool(re.match(signature, head, re.DOTALL))
+    return bool(signature and signature(head))
