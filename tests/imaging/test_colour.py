@@ -6,7 +6,8 @@ from PIL import Image
 from tests.imaging.pictures import is_near, middle, opened, psnr, saved, scene, thumbnail
 from thumbtrio import Specification, render
 from thumbtrio.rendering.imaging.png_chunks import chunk
-from thumbtrio.rendering.imaging.profiles import DISPLAY_P3, REC_2020, profile_for
+from thumbtrio.rendering.imaging.primaries import DISPLAY_P3, REC_2020
+from thumbtrio.rendering.imaging.profiles import profile_for
 
 OUTPUTS = ["jpeg", "png", "gif", "webp"]
 # One colour in three sets of primaries, each with the sRGB curve.
