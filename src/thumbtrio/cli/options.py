@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -24,6 +24,7 @@ def with_settings(settings_class: type) -> Callable[[Callback], Callback]:
         @functools.wraps(callback)
         def command(**parameters: Any) -> Any:
             flags = {flag: parameters.pop(_parameter(flag)) for flag in flagged}
+            _warn_of_repeats(flags, flagged)
             with reporting_errors():
                 return callback(load(settings_class, flags, os.environ), **parameters)
 
@@ -33,6 +34,13 @@ def with_settings(settings_class: type) -> Callable[[Callback], Callback]:
         return command
 
     return decorate
+
+
+def _warn_of_repeats(flags: Mapping[str, Sequence[str]], flagged: Mapping[str, Setting]) -> None:
+    """Scripts override a flag by giving it again, so that is no error. A value may be a secret."""
+    for flag, texts in flags.items():
+        if len({*texts}) > 1 and not flagged[flag].repeated:
+            click.echo(f"warning: {flag} takes one value, so only the last counts", err=True)
 
 
 def _parameter(flag: str) -> str:

@@ -82,20 +82,23 @@ async def reconcile(
     """Scan below the folder `prefix`. With no feeder, only count. Raises ServiceError."""
     scan = await scanner.scan(prefix)
     counts.problems = scan.problems
+    failed_before: list[Resource] = []
     async with aclosing(scan.sources()) as pages:
         async for page in pages:
-            events = []
+            fresh: list[Resource] = []
             counts.states.update(state for _, state in page)
             for source, state in page:
                 kept = scan.index.kept(source.address)
                 if asked := plan.asks(state, kept):
                     counts.asked += 1
-                    events.append(plan.event(source))
+                    (failed_before if state in _FAILED else fresh).append(source)
                 if kept or state is not SourceState.CURRENT:
                     _count(counts, source, state, kept)
                 counts.found(source, state, asked, kept)
             if feeder:
-                await feeder.feed(events)
+                await feeder.feed([*map(plan.event, fresh)])
+    if feeder:  # These go last, so that no new source waits behind them.
+        await feeder.feed([*map(plan.event, failed_before)])
     has_waited = False
     async with aclosing(scan.leftovers()) as records:
         async for leftovers in records:
