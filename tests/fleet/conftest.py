@@ -6,6 +6,7 @@ import pytest
 
 from tests.fleet import servers
 from tests.fleet.deployment import Bucket, Deployment
+from tests.mirror.receiver import receiver as receiver
 from thumbtrio.runtime.bridge import open_bridge
 from thumbtrio.storage.s3 import open_s3
 

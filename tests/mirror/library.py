@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import uuid
 
 import thumbtrio
@@ -13,6 +14,17 @@ UNPRIVILEGED = (
     ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
 )
 COUNTS = "generated", "reused", "unchanged", "removed", "skipped", "failed"
+
+# For `tamper`: while a file named `outage` lies in SOURCE, reads below `flaky/` fail.
+FLAKY_READS = """
+import os, sys
+from thumbtrio.storage.folder.source import SourceTree
+def read(self, path, *rest, real=SourceTree.read):
+    if path.startswith("flaky/") and os.path.exists(sys.argv[2] + "/outage"):
+        raise OSError(5, os.strerror(5))
+    return real(self, path, *rest)
+SourceTree.read = read
+"""
 
 
 def photo(colour=RED):
@@ -35,11 +47,17 @@ class Library:
         self.base, self.source = base, base / "photos"
         self.out = self.source / ".thumbs"
         self.flags, self.started, self.spawns = [], [], False
+        self.program = THUMBTRIO
         self.source.mkdir()
 
     def use_outside_folder(self):
         self.out = self.base / "thumbs"
         self.flags += ["--out", self.out]
+
+    def tamper(self, python):
+        """From now on, commands run this code first."""
+        start = f"{python}\nfrom thumbtrio.cli import main; main()"
+        self.program, self.spawns = [sys.executable, "-c", start], True
 
     def add(self, name, data=None):
         path = self.source / name
@@ -61,7 +79,7 @@ class Library:
         return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in files}
 
     def command(self, name, *flags):
-        return [*UNPRIVILEGED, *THUMBTRIO, name, self.source, *self.flags, *flags]
+        return [*UNPRIVILEGED, *self.program, name, self.source, *self.flags, *flags]
 
     def run(self, name, *flags):
         done = subprocess.run(self.command(name, *flags), capture_output=True, text=True)

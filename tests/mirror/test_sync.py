@@ -5,13 +5,13 @@ import pty
 import shutil
 import signal
 import subprocess
-import sys
 import termios
 import time
 
 import pytest
 from PIL import Image
 
+from tests.mirror.library import FLAKY_READS
 from tests.support import BLUE, RED, colour_of, eventually, picture
 
 
@@ -161,43 +161,25 @@ def test_a_bad_file_stays_reported_until_it_changes(library):
 
 @pytest.mark.slow
 def test_a_retryable_failure_is_tried_three_times(library):
-    library.add("a.jpg")
-    library.sync()
-    for number in range(15):
-        library.add(f"blocked/{number}.jpg")
-    (library.out / "256x256/blocked").write_text("a file, where a folder must go")
+    library.tamper(FLAKY_READS)
+    for name in "a.jpg", *(f"flaky/{number}.jpg" for number in range(15)):
+        library.add(name)
+    outage = library.add("outage", b"")
     done = library.run("sync", "--verbose")
     assert done.returncode == 1
-    assert done.stderr.count(f"Will retry {library.source}/blocked/7.jpg") == 3
-    assert "1 unchanged, 0 removed, 0 skipped, 15 failed" in done.stdout
-    assert "is not a folder" in library.run("status").stdout
-    (library.out / "256x256/blocked").unlink()
+    assert done.stderr.count(f"Will retry {library.source}/flaky/7.jpg") == 3
+    assert "1 generated, 0 unchanged, 0 removed, 1 skipped, 15 failed" in done.stdout
+    assert "Input/output error" in library.run("status").stdout
+    outage.unlink()
     assert library.sync() == {"generated": 15, "unchanged": 1}
 
 
 def sync_after(library, python):
-    """Run `sync` in an interpreter that this code has tampered with."""
-    start = f"{python}; from thumbtrio.cli import main; main()"
-    library.command = lambda name, *flags: [
-        sys.executable,
-        "-c",
-        start,
-        name,
-        library.source,
-        *flags,
-    ]
-    library.spawns = True
+    library.tamper(python)
     library.add("a.jpg")
     return library.sync()
 
 
-@pytest.mark.parametrize(
-    ("module", "method", "reason"),
-    [
-        ("visit", "Visit.run", "internal error: TypeError"),
-        ("orchestrator", "Orchestrator.dispatch", "it was given up on"),
-    ],
-)
 @pytest.mark.slow
 def test_a_bug_is_a_failure_and_never_passes_for_success(library, module, method, reason):
     bug = f"from thumbtrio.pipeline import {module}; {module}.{method} = None"
@@ -227,7 +209,10 @@ def test_an_interrupted_sync_says_so_and_the_next_one_finishes(library):
     eventually(library.thumbnails)
     os.killpg(process.pid, signal.SIGINT)
     assert process.wait() == 1
+    assert "Stopping" in library.log.read_text()
     assert "Interrupted" in library.log.read_text()
+    made = len(library.thumbnails("512x512"))
+    assert f"\n{made} generated" in library.log.read_text()
     assert ", 0 failed" in library.log.read_text()
     assert sum(library.sync().values()) == len(library.thumbnails("512x512")) == 600
 

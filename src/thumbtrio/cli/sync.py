@@ -111,6 +111,7 @@ def status(settings: MirrorSettings, source: str) -> None:
         async with open_located(source, settings) as storages:
             return await run_status(storages, settings)
 
+    _warn_of_unused("status", settings)
     result = trio.run(main)
     print_status(result, as_json=settings.json, quiet=settings.quiet)
     sys.exit(1 if result.failures or result.pending else 0)
@@ -136,9 +137,17 @@ def ls(settings: ListSettings, source: str, paths: Sequence[str]) -> None:
             async for page in pages:
                 sys.stdout.write("".join(f"{line(description)}\n" for description in page))
 
+    _warn_of_unused("ls", settings.mirror)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly under `head`.
     gc.freeze()
     trio.run(main)
+
+
+def _warn_of_unused(command: str, settings: MirrorSettings) -> None:
+    """They are accepted, so that one list of flags serves every command."""
+    flags = {"--force": settings.force, "--prune": settings.prune, "--webhook": settings.webhook}
+    for flag in filter(flags.get, flags):
+        click.echo(f"warning: {flag} has no effect on `{command}`", err=True)
 
 
 def _line(description: Description) -> str:

@@ -94,7 +94,9 @@ class Follower:
         plan = attrs.evolve(plan, reuse_wait=_REUSE_WAIT)
         try:
             with self._progress.scanning(folder) as counts:
-                await reconcile(self._mirror.scanner, self._feeder, folder, plan, counts)
+                await reconcile(
+                    self._mirror.scanner, self._pipeline.scan_feeder, folder, plan, counts
+                )
         except ServiceError as error:
             log.error("[SCAN] %s", error)
             return None

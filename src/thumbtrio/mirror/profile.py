@@ -183,6 +183,8 @@ def _table(
 def _texts(key: str, values: Sequence[object]) -> list[str]:
     if key == "mode" and not all(isinstance(value, str) for value in values):
         raise ValueError('expected octal digits in quotes, such as "644"')
+    if not all(type(value) in (str, int) for value in values):
+        raise ValueError("expected text in quotes, a whole number, or a list of them")
     texts = [str(value).strip() for value in values]
     if key in _COMMA_LISTS:
         texts = [entry for text in texts for entry in comma_list(text)]

@@ -32,6 +32,7 @@ QUEUE_ID = "webhook"
 GIVE_UP_AFTER = timedelta(days=7)
 _TIMEOUT = 15
 _FLUSH_PATIENCE = 8  # Seconds without one success, after which `sync` leaves the rest queued.
+_LONGEST_PAUSE = 60
 _SETTINGS = ConsumeSettings(max_concurrent=16, nack_delay=5, base_backoff=1)
 
 
@@ -49,7 +50,7 @@ class Receiver:
             parsed = httpx.URL(url)
         except httpx.InvalidURL:
             parsed = httpx.URL()
-        if parsed.scheme not in ("http", "https") or not parsed.host:
+        if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
             raise UsageError("--webhook: expected an http:// or https:// URL")
         try:
             key = base64.b64decode((secret or "").removeprefix("whsec_") + "==", validate=False)
@@ -81,6 +82,8 @@ class Webhook:
         self._receiver = receiver
         self._http = http
         self._flushing = trio.CancelScope()
+        self._failing_since = 0.0
+        self._recovered = trio.Event()
 
     async def flush(self) -> bool:
         """Wait while the receiver takes events. Returns whether it took them all."""
@@ -95,7 +98,10 @@ class Webhook:
         notice = Notice.from_event(event)
         problem, was_failing = await self._post(notice), self.problem
         self.problem = problem
+        if not was_failing:
+            self._failing_since, self._recovered = trio.current_time(), trio.Event()
         if not problem:
+            self._recovered.set()
             self._flushing.deadline = trio.current_time() + _FLUSH_PATIENCE
             return Outcome.DONE
         if utc_now() - event.occurred_at > GIVE_UP_AFTER:
@@ -103,6 +109,11 @@ class Webhook:
             return Outcome.SKIPPED
         if problem != was_failing:
             log.warning("[WEBHOOK] Events are kept, and will be sent again: %s", problem)
+        # Retries share one permit, so this slows them all: a long outage costs next to nothing.
+        with trio.move_on_after(
+            min((trio.current_time() - self._failing_since) / 20, _LONGEST_PAUSE)
+        ):
+            await self._recovered.wait()
         return Outcome.RETRY
 
     async def _post(self, notice: Notice) -> str:
@@ -123,9 +134,13 @@ class Webhook:
 
 
 @asynccontextmanager
-async def open_webhook(broker: MeteredBroker, receiver: Receiver) -> AsyncIterator[Webhook]:
+async def open_webhook(
+    broker: MeteredBroker, receiver: Receiver, transport: httpx.AsyncBaseTransport | None = None
+) -> AsyncIterator[Webhook]:
     """Delivers while the block lasts. What is unsent at its end stays queued."""
-    client = await trio.to_thread.run_sync(lambda: httpx.AsyncClient(timeout=None))
+    client = await trio.to_thread.run_sync(
+        lambda: httpx.AsyncClient(timeout=None, transport=transport)
+    )
     async with client as http, open_service_nursery() as services:
         webhook = Webhook(broker, receiver, http)
         subscription = Subscription(QUEUE_ID, FILTERS, webhook.handle)

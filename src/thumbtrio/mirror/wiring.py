@@ -103,7 +103,8 @@ class Wiring:
         async def notify(change: Change) -> None:
             notice = Notice.of(change, storages.locations)
             if publisher:
-                await publisher.publish([notice.to_event()])
+                for error in filter(None, await publisher.publish([notice.to_event()])):
+                    raise error
             if listener:
                 await listener(notice)
 
@@ -155,6 +156,7 @@ class Wiring:
 class Pipeline:
     mirror: Mirror
     feeder: Feeder
+    scan_feeder: Feeder  # Under `watch`. It queues little, so that a change waits behind little.
     consumers: Sequence[Consumer]
     webhook: "Webhook | None"
     listener_queues: Sequence[str]
@@ -208,10 +210,11 @@ async def open_pipeline(mirror: Mirror, wiring: Wiring) -> AsyncIterator[Pipelin
             roles += [worker.subscription(QUEUES)] if wiring.work.processes else []
         consumers = await enter(wiring.consuming(mirror, broker, roles))
         if fleet:  # A window wider than all its workers hold, and time for a broker's restart.
-            feeder = Feeder(broker, QUEUES, window=50_000, attempts=8)
+            feeder = scan_feeder = Feeder(broker, QUEUES, window=50_000, attempts=8)
         else:
             feeder = Feeder(broker, QUEUES, set_aside=lambda: _set_aside(consumers))
-        yield Pipeline(mirror, feeder, consumers, webhook, listener_queues, worker)
+            scan_feeder = attrs.evolve(feeder, window=wiring.prefetch(mirror))
+        yield Pipeline(mirror, feeder, scan_feeder, consumers, webhook, listener_queues, worker)
 
 
 @asynccontextmanager
