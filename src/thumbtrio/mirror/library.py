@@ -1,149 +1,158 @@
 """`sync`, `status` and `watch` for programs. Their keywords are the commands' flags."""
 
-import enum
 import functools
+import inspect
 import json
 import logging
+import math
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, Unpack
 
-import outcome
 import trio
 
-from thumbtrio.core.settings import declared, load
+from thumbtrio.core.errors import UsageError
 from thumbtrio.mirror.changes import Notice
+from thumbtrio.mirror.keywords import (
+    Keywords,
+    Path,
+    SyncKeywords,
+    WatchKeywords,
+    sync_settings,
+    watch_settings,
+)
 from thumbtrio.mirror.mirror import open_located
-from thumbtrio.mirror.profile import nearest
 from thumbtrio.mirror.results import Status, SyncResult
-from thumbtrio.mirror.settings import MirrorSettings, WatchSettings
 from thumbtrio.mirror.status import run_status
 from thumbtrio.mirror.sync import run_sync
 from thumbtrio.mirror.watch import run_watch
-from thumbtrio.runtime.tasks import ungrouped
+from thumbtrio.runtime.own_thread import OwnThread
+from thumbtrio.runtime.tasks import open_service_nursery
 
 T = TypeVar("T")
-Source = str | os.PathLike[str]
 
-log = logging.getLogger(__name__)
 # Else, in a program that has not set up logging, Python would print our warnings.
 logging.getLogger("thumbtrio").addHandler(logging.NullHandler())
 
-_FOR_A_TERMINAL = {"json", "quiet", "verbose"}
+_POLL_SECONDS = 0.05  # A thread cannot wait for two events at once.
 
 
-def sync(source: Source, **flags: Any) -> SyncResult:
+def sync(
+    source: Path, *, shutdown: threading.Event | None = None, **keywords: Unpack[SyncKeywords]
+) -> SyncResult:
     """Make the thumbnails match `source`, and return the counts. Blocks; works in any thread.
 
-    A source that fails is in the result. Raises UsageError for bad settings, or if another run has
-    the lock, and ServiceError if storage or the broker fails.
+    A source that fails is in the result. At `shutdown`, it finishes the work in hand and returns.
+    Raises UsageError for bad settings, or if another run has the lock, and ServiceError if storage
+    or the broker fails.
     """
-    settings = _settings(MirrorSettings, flags)
+    text, settings, stop = _text_of(source), sync_settings(keywords), trio.Event()
+    _check_type("shutdown", shutdown, threading.Event, "a threading.Event")
 
-    async def main(shutdown: trio.Event) -> SyncResult:
-        async with open_located(os.fspath(source), settings) as storages:
-            return await run_sync(storages, settings, shutdown)
+    async def main() -> SyncResult:
+        async with open_located(text, settings) as storages:
+            return await run_sync(storages, settings, stop)
 
-    return _run_in_own_thread(main)
+    return _block_on(main, shutdown, stop.set)
 
 
-def status(source: Source, **flags: Any) -> Status:
+def status(source: Path, **keywords: Unpack[Keywords]) -> Status:
     """Compare `source` with its thumbnails. Changes nothing; blocks and raises as `sync` does."""
-    settings = _settings(MirrorSettings, flags)
+    text, settings = _text_of(source), sync_settings(keywords)
 
-    async def main(_: trio.Event) -> Status:
-        async with open_located(os.fspath(source), settings) as storages:
+    async def main() -> Status:
+        async with open_located(text, settings) as storages:
             return await run_status(storages, settings)
 
-    return _run_in_own_thread(main)
+    return _block_on(main)
 
 
 async def watch(
-    source: Source,
+    source: Path,
     *,
-    on_change: Callable[[dict[str, Any]], Awaitable[object]] | None = None,
+    on_change: Callable[[dict[str, Any]], object] | None = None,
     shutdown: trio.Event | None = None,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
-    **flags: Any,
+    **keywords: Unpack[WatchKeywords],
 ) -> None:
     """Keep the thumbnails in step until cancelled. At `shutdown`, finish the work in hand first.
 
-    `on_change` is awaited with each event, as the webhook would get it. What it raises is logged.
+    `on_change`, async or not, is called in this task with each event, as the webhook would get it.
+    What it raises ends the watch, and the next one reports that source again.
     """
-    if flags.get("dry_run"):
-        raise TypeError("dry_run is for `sync`")
-    settings = _settings(WatchSettings, flags)
+    text, settings, stop = _text_of(source), watch_settings(keywords), trio.Event()
+    _check_type("shutdown", shutdown, trio.Event, "a trio.Event")
+    _check_type("on_change", on_change, Callable, "a function")
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError("watch needs Trio: under asyncio, give it a thread that calls trio.run")
+    host = trio.lowlevel.current_trio_token()
+    # Bounded by the work in hand, since each sender waits for its call to end.
+    sender, calls = trio.open_memory_channel[tuple[Callable[[], object], trio.Event]](math.inf)
+
+    async def call_in_host(function: Callable[[], object]) -> None:
+        host.run_sync_soon(sender.send_nowait, (function, done := trio.Event()))
+        await done.wait()
 
     async def tell(notice: Notice) -> None:
+        if on_change:
+            await call_in_host(functools.partial(on_change, json.loads(notice.body)))
+
+    async def main() -> None:
+        storages = functools.partial(open_located, text, settings.mirror)
+        listener = tell if on_change else None
+        run = functools.partial(run_watch, storages, settings, stop, listener=listener)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(run)
+            await call_in_host(started)
+
+    def started() -> None:
+        task_status.started()
+        if shutdown is not None:
+            services.start_soon(relay_shutdown, shutdown)
+
+    async def relay_shutdown(shutdown: trio.Event) -> None:
+        await shutdown.wait()
+        thread.call_soon(stop.set)
+
+    thread = OwnThread(main, on_end=lambda: host.run_sync_soon(sender.close))
+    async with open_service_nursery() as services:
         try:
-            await on_change(json.loads(notice.body)) if on_change else None
-        except Exception:
-            log.exception("on_change raised for %s", notice.source)
-
-    with ungrouped():
-        await run_watch(
-            functools.partial(open_located, os.fspath(source), settings.mirror),
-            settings,
-            trio.Event() if shutdown is None else shutdown,
-            listener=tell if on_change else None,
-            task_status=task_status,
-        )
+            thread.start()
+            async for function, done in calls:
+                if inspect.isawaitable(result := function()):
+                    await result
+                thread.call_soon(done.set)
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(thread.close, limiter=trio.CapacityLimiter(1))
+    thread.result()
 
 
-def _settings(settings_class: type[T], keywords: Mapping[str, Any]) -> T:
-    flags = {s.flag[2:].replace("-", "_"): s.flag for s in declared(settings_class) if s.flag}
-    known, texts, environment = {*flags, "webhook_secret"} - _FOR_A_TERMINAL, {}, {**os.environ}
-    for name, value in keywords.items():
-        if name not in known:
-            raise TypeError(f"unexpected keyword {name!r}; the nearest is {nearest(name, known)!r}")
-        if value is not None and name in flags:
-            is_many = isinstance(value, list | tuple | set) and not _is_box(name, value)
-            texts[flags[name]] = [_as_typed(name, item) for item in (value if is_many else [value])]
-        elif value is not None:
-            environment["THUMBTRIO_WEBHOOK_SECRET"] = value
-    return load(settings_class, texts, environment)
-
-
-def _is_box(name: str, value: object) -> bool:
-    return name == "size" and isinstance(value, tuple) and [*map(type, value)] == [int, int]
-
-
-def _as_typed(name: str, value: Any) -> str:
-    if _is_box(name, value):
-        return "{}x{}".format(*value)
-    if name == "mode" and isinstance(value, int):
-        return f"{value:o}"
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    return str(value.value if isinstance(value, enum.Enum) else value)
-
-
-def _run_in_own_thread(main: Callable[[trio.Event], Awaitable[T]]) -> T:
-    """In the caller's thread, Trio would take over SIGINT, or meet a loop that is running there."""
-    results: list[outcome.Outcome[T]] = []
-    shutdown, started, ended = trio.Event(), threading.Event(), threading.Event()
-    tokens: list[trio.lowlevel.TrioToken] = []
-
-    async def run() -> T:
-        tokens.append(trio.lowlevel.current_trio_token())
-        started.set()
-        with ungrouped():
-            return await main(shutdown)
-
-    def host() -> None:
-        results.append(outcome.capture(trio.run, run))
-        started.set()
-        ended.set()
-
-    threading.Thread(target=host, name="thumbtrio").start()
+def _block_on(
+    main: Callable[[], Awaitable[T]],
+    shutdown: threading.Event | None = None,
+    stop: Callable[[], None] = lambda: None,
+) -> T:
+    thread = OwnThread(main)
     try:
-        ended.wait()
-    except BaseException:  # Such as KeyboardInterrupt: leave nothing running behind the caller.
-        started.wait()
-        with suppress(trio.RunFinishedError, IndexError):
-            tokens[0].run_sync_soon(shutdown.set)
-        ended.wait()
-        raise
-    return results[0].unwrap()
+        thread.start()
+        while not thread.wait(_POLL_SECONDS):
+            if shutdown is not None and shutdown.is_set():
+                thread.call_soon(stop)
+    finally:  # After a KeyboardInterrupt, too, nothing runs on behind the caller.
+        thread.close()
+    return thread.result()
+
+
+def _text_of(source: Path) -> str:
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"source must be a str or a Path, not {type(source).__name__}")
+    if not (text := os.fsdecode(source)) or "\0" in text:
+        raise UsageError(f"source must name a folder or a bucket, not {text!r}")
+    return text
+
+
+def _check_type(name: str, value: object, kind: Any, expected: str) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
