@@ -13,7 +13,7 @@ import trio
 
 from thumbtrio.core.errors import ServiceError, UsageError
 from thumbtrio.core.logs import printable
-from thumbtrio.runtime.tasks import open_service_nursery, ungrouped
+from thumbtrio.runtime.tasks import first_of, open_service_nursery, ungrouped
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -47,8 +47,11 @@ async def _handle_signals(signals: AsyncIterator[int], shutdown: trio.Event) -> 
 def reporting_errors() -> Iterator[None]:
     """Turn the errors that we expect into a message and an exit code, with no traceback."""
     try:
-        with ungrouped():
+        with first_of(MemoryError), ungrouped():
             yield
+    except MemoryError:
+        click.echo("error: out of memory. Nothing is lost: run again with more", err=True)
+        raise SystemExit(1) from None
     except UsageError as error:
         for problem in error.args:
             click.echo(f"error: {printable(problem)}", err=True)
