@@ -125,7 +125,7 @@ def test_a_bucket_of_version_1_migrates_through_a_kill(request, fleet_or_not):
         proxy.drops = lambda request: False
         assert deployment.sync() == MIGRATED
         assert thumbnail_writes(proxy) == []
-    assert sizes_in(ls(deployment).values()) == SIZES
+        assert sizes_in(ls(deployment).values()) == SIZES
     assert not [key for key in deployment.bucket.etags() if key.endswith(".v1.json")]
 
 

@@ -100,7 +100,7 @@ class Library:
 
     def ls(self, *flags):
         done = self.run("ls", "--json", *flags)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert done.returncode == 0, done.stderr
         return {line["source"]: line for line in json_lines(done.stdout)}
 
     def start(self, name, *flags):
@@ -114,7 +114,7 @@ class Library:
 
     def watch(self, *flags):
         """Returns once the first scan is over, so that what follows is for the watcher to see."""
-        process = self.start("watch", "--verbose", *flags)
+        process = self.start("watch", *flags)
         eventually(lambda: "[SCAN]" in self.log.read_text() or process.poll() is not None)
         assert process.poll() is None, self.log.read_text()
         return process

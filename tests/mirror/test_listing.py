@@ -50,8 +50,12 @@ def test_the_description_is_true_and_its_version_follows_the_bytes(mixed):
     version, thumbhash = line["thumbnails"][0].pop("version"), line.pop("thumbhash")
     thumbnail = {"variant": "400x", "format": "webp", "path": path, "width": 400, "height": 267}
     assert line == {
-        "source": "trips/a.jpg", "state": "current", "reason": None, "kind": "image",
-        "width": 600, "height": 400,
+        "source": "trips/a.jpg",
+        "state": "current",
+        "reason": None,
+        "kind": "image",
+        "width": 600,
+        "height": 400,
         "thumbnails": [thumbnail | {"bytes": (mixed.out / path).stat().st_size}],
     }
     assert 5 < len(base64.b64decode(thumbhash, validate=True)) < 40
@@ -79,7 +83,9 @@ def test_a_path_is_taken_from_source_or_as_the_shell_gives_it(mixed, monkeypatch
 def test_ls_before_any_run_creates_nothing_and_prints_any_name(library):
     library.add(name := os.fsdecode(b"\xff\x1b\n.jpg"))
     assert library.ls()[name]["state"] == "pending"
-    assert library.run("ls").stdout.removesuffix("\n").isprintable()
+    done = library.run("ls")
+    assert done.stdout.removesuffix("\n").isprintable()
+    assert "no thumbnails yet" in done.stderr
     assert not library.out.exists()
 
 

@@ -155,3 +155,10 @@ def test_no_flag_is_dropped_in_silence(library, flags, message, monkeypatch):
     monkeypatch.chdir(library.base)
     with pytest.raises(UsageError, match=message):
         library.sync(*flags.split())
+
+
+def test_a_crop_alone_crops_whether_or_not_the_default_transform_was_spelled_out(library):
+    library.add("a.jpg")
+    library.sync("--size", "64", "--transform", "thumbnail")
+    assert library.sync("--crop", "smart") == {"generated": 1}
+    assert made(library) == {"64x64/a.jpg.webp": ("WEBP", 64, 64)}

@@ -181,6 +181,13 @@ def sync_after(library, python):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("module", "method", "reason"),
+    [
+        ("visit", "Visit.run", "internal error: TypeError"),
+        ("orchestrator", "Orchestrator.dispatch", "it was given up on"),
+    ],
+)
 def test_a_bug_is_a_failure_and_never_passes_for_success(library, module, method, reason):
     bug = f"from thumbtrio.pipeline import {module}; {module}.{method} = None"
     assert sync_after(library, bug) == {"failed": 1}

@@ -46,7 +46,11 @@ def print_sync(result: SyncResult, ending: str, *, as_json: bool, quiet: bool) -
         note = ending + _notes(result, removed)
         print_summary(counts, failures, as_json=as_json, failed=result.failed, more=more, note=note)
     for warning in result.warnings:
-        click.echo(printable(f"warning: {warning}"), err=True)
+        warn(warning)
+
+
+def warn(warning: str) -> None:
+    click.echo(printable(f"warning: {warning}"), err=True)
 
 
 def print_status(status: Status, *, as_json: bool, quiet: bool) -> None:

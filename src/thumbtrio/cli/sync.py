@@ -15,13 +15,13 @@ import trio
 
 from thumbtrio.cli.options import with_settings
 from thumbtrio.cli.process import run_until_signalled
-from thumbtrio.cli.summary import print_status, print_sync
+from thumbtrio.cli.summary import print_status, print_sync, warn
 from thumbtrio.cli.terminal import acknowledge_interruption, show_progress, start_logging
 from thumbtrio.core.logs import printable
 from thumbtrio.mirror.changes import Notice
 from thumbtrio.mirror.description import Description
 from thumbtrio.mirror.listing import list_sources
-from thumbtrio.mirror.mirror import open_located, open_to_read
+from thumbtrio.mirror.mirror import no_thumbnails_yet, open_located, open_to_read
 from thumbtrio.mirror.results import Status, SyncResult
 from thumbtrio.mirror.settings import ListSettings, MirrorSettings, WatchSettings
 from thumbtrio.mirror.status import run_status
@@ -134,6 +134,8 @@ def ls(settings: ListSettings, source: str, paths: Sequence[str]) -> None:
             open_to_read(storages, settings.mirror) as mirror,
             aclosing(list_sources(mirror, paths, settings.only)) as pages,
         ):
+            if not await storages.read_marker():
+                warn(no_thumbnails_yet(storages))
             async for page in pages:
                 sys.stdout.write("".join(f"{line(description)}\n" for description in page))
 
@@ -147,7 +149,7 @@ def _warn_of_unused(command: str, settings: MirrorSettings) -> None:
     """They are accepted, so that one list of flags serves every command."""
     flags = {"--force": settings.force, "--prune": settings.prune, "--webhook": settings.webhook}
     for flag in filter(flags.get, flags):
-        click.echo(f"warning: {flag} has no effect on `{command}`", err=True)
+        warn(f"{flag} has no effect on `{command}`")
 
 
 def _line(description: Description) -> str:

@@ -51,5 +51,11 @@ def start_logging(source_text: str, level: int) -> None:
             )
         return True
 
+    def is_news(record: logging.LogRecord) -> bool:
+        """These commands' queues are not the user's concern, unless something is wrong."""
+        is_routine = record.levelno == logging.INFO and str(record.msg).startswith("[PROVISION]")
+        return level == logging.DEBUG or not is_routine
+
     log_to_terminal(level)
+    logging.root.handlers[0].addFilter(is_news)
     logging.root.handlers[0].addFilter(show_paths)

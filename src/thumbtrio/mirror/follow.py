@@ -43,7 +43,7 @@ class Follower:
         self._mirror = pipeline.mirror
         self._feeder = pipeline.feeder
         self._settings = settings
-        self._rescan_soon = False
+        self._rescan_soon = self._has_scanned = False
         self._ignores_case = False
         self._gone: dict[str, None] = {}  # Files and folders, waiting for `_handle_removals`.
         self._has_gone = trio_util.AsyncBool(False)
@@ -79,8 +79,14 @@ class Follower:
     async def _scan_everything(self, plan: Plan) -> None:
         if not (counts := await self._scan(self._mirror.source.root, plan)):
             return
-        level = logging.INFO if counts.asked or counts.leftovers else logging.DEBUG
-        log.log(level, "[SCAN] %d files, %d to do", counts.files, counts.asked)
+        is_first, self._has_scanned = not self._has_scanned, True
+        level = logging.INFO if is_first or counts.asked or counts.leftovers else logging.DEBUG
+        todo, failed = counts.asked + counts.leftovers, len(counts.failed)
+        log.log(level, "[SCAN] %d files, %d to do, %d failed before", counts.files, todo, failed)
+        if is_first and counts.kept and not plan.prune:
+            log.info(
+                "[SCAN] Thumbnails no longer asked for: %d (--prune removes them)", counts.kept
+            )
         if plan.prune:
             await self._feeder.wait_worked_off()
             try:

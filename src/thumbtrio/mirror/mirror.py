@@ -187,6 +187,13 @@ async def open_located(source: str, settings: MirrorSettings) -> AsyncIterator[S
         yield storages
 
 
+def no_thumbnails_yet(storages: Storages) -> str:
+    return (
+        f"{storages.locations.out.name} has no thumbnails yet: run `thumbtrio sync`, "
+        "or give the --out that it was given"
+    )
+
+
 @asynccontextmanager
 async def open_to_read(
     storages: Storages, settings: MirrorSettings, *, must_exist: bool = False
@@ -194,11 +201,7 @@ async def open_to_read(
     """As the next `sync` with these settings would find it. Creates and changes nothing."""
     earlier = await storages.read_marker()
     if must_exist and not earlier:
-        raise ServiceError(
-            Code.NOT_FOUND,
-            f"{storages.locations.out.name} has no thumbnails yet: run `thumbtrio sync`, "
-            "or give the --out that it was given",
-        )
+        raise ServiceError(Code.NOT_FOUND, no_thumbnails_yet(storages))
     marker = await _next_marker(storages, earlier, settings)
     if earlier and settings.work.limits == Limits() and not settings.dry_run:
         # Limits are not remembered, but a look should not need them typed again.

@@ -117,7 +117,10 @@ class Profile:
             name: {key: value for key, value in table.items() if key not in given}
             for name, table in ({} if "size" in given else self.named).items()
         }
-        profile = Profile({**self.top, **given}, named)
+        top = dict(self.top)
+        if "crop" in given and [*map(Transform, top.get("transform", ()))] == [Transform.THUMBNAIL]:
+            del top["transform"]  # That is the default, which a crop replaces.
+        profile = Profile({**top, **given}, named)
         if "crop" in given:
             profile.check_crops(["--crop"])
         return profile
@@ -129,7 +132,10 @@ class Profile:
             f"variants.{n}.crop" for n, t in self.named.items() if "crop" in t and n not in cropped
         ]
         for key in own if cropped else [*general, *own]:
-            raise UsageError(f"{key} has no effect unless the transform is crop or scale_and_crop")
+            raise UsageError(
+                f"{key} has no effect here: it needs a size with both sides, "
+                "and the transform crop or scale_and_crop"
+            )
 
     @property
     def excludes(self) -> Sequence[str]:
@@ -208,7 +214,10 @@ def _variants(name: str, table: Table) -> list[Variant]:
         implied = Transform.CROP if "crop" in table and width and height else Transform.THUMBNAIL
         transform = value("transform", implied)
         if not (width and height) and transform is not Transform.THUMBNAIL:
-            raise ValueError(f"a size with a free side cannot have the transform {transform.value}")
+            raise ValueError(
+                f"the transform {transform.value} needs both sides of the size. "
+                "For a free side, set the transform to thumbnail"
+            )
     box = width or MAX_SIDE, height or MAX_SIDE
     how = transform, value("crop", Crop.CENTER), value("quality", 85)
     return [

@@ -88,6 +88,7 @@ async def run_dry(storages: Storages, settings: MirrorSettings) -> SyncResult:
             thumbnails_kept=kept,
             failures=failures_of(mirror, reasons | counts.problems, reasons),
             skipped_extensions=counts.skipped_extensions,
+            warnings=mirror.warnings(),
         )
 
 

@@ -34,6 +34,7 @@ async def run_sync(
     wiring: Callable[..., Wiring] = Wiring,
 ) -> SyncResult:
     """Make the thumbnails match. At `shutdown`, finish the work in hand and count that."""
+    receiver = receiver_of(settings)
     if settings.dry_run:
         return await run_dry(storages, settings)
     counts, finished = RunCounts(), False
@@ -45,7 +46,7 @@ async def run_sync(
         attempts=ATTEMPTS,
         observer=counts,
         listener=counts.hear,
-        receiver=receiver_of(settings),
+        receiver=receiver,
     )
     async with open_to_write(storages, settings) as mirror:
         warnings = [*mirror.warnings()]
