@@ -46,7 +46,8 @@ def convert(folder: Path, conversions: int) -> None:
             (folder / str(round)).mkdir()
             for number in range(each):
                 format = FORMATS[number % len(FORMATS)]
-                (folder / f"{round}/{number}.{format}").write_bytes(pictures[format].getvalue())
+                name = f"{round}/{number}.{format}"  # In the bytes too, or it would be reused.
+                (folder / name).write_bytes(pictures[format].getvalue() + name.encode())
             made = folder / f".thumbs/512x512/{round}"
             eventually(lambda made=made: len(list(made.glob("*"))) == each)
             samples.append(usage(psutil.Process(watch.pid)))
@@ -79,11 +80,14 @@ async def reconnect(address: str, broker: psutil.Process, reconnects: int) -> No
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--reconnects", type=int, default=1000)
+    parser.add_argument("--conversions", type=int, default=20_000)
+    arguments = parser.parse_args()
     with running() as server:
-        trio.run(reconnect, server.address, server.process, 1000)
+        trio.run(reconnect, server.address, server.process, arguments.reconnects)
     with tempfile.TemporaryDirectory() as folder:
-        convert(Path(folder), 20_000)
+        convert(Path(folder), arguments.conversions)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ class Worker:
 
 def run(bucket: Bucket, rabbitmq, folder: Path, count: int, delay=0.0, faults=False) -> Run:
     """Thumbnail the whole bucket into a new one."""
-    out = Bucket.create(bucket.endpoint)
+    out, sources = Bucket.create(bucket.endpoint), len(bucket.keys())
     with ExitStack() as stack:
         fleet = stack.enter_context(Deployment(bucket, folder, rabbitmq.url))
         fleet.flags += ["--out", out.root]
@@ -78,12 +78,14 @@ def run(bucket: Bucket, rabbitmq, folder: Path, count: int, delay=0.0, faults=Fa
         fleet.environment["AWS_ENDPOINT_URL"] = bucket.endpoint
         sync = fleet.start("sync", "--json", "--jobs", "0")
         if faults:
-            eventually(lambda: workers[0].reads > 80)
+            eventually(lambda: workers[0].reads > sources // 5)
             workers.pop(0).command.crash()
             rabbitmq.kill()
             rabbitmq.start()
-        if sync.counts().keys() != {"generated"}:
-            raise SystemExit(f"sync failed: {sync.failures}")
+        counts = sync.counts()
+        # After a crash, a source whose event was lost is found to be done, and so is unchanged.
+        if counts.get("generated", 0) + counts.get("unchanged", 0) * faults != sources:
+            raise SystemExit(f"sync did not render {sources} sources: {counts} {sync.failures}")
         seconds = max(w.last_call for w in workers) - min(w.first_call for w in workers)
         parent_cpu, render_cpu = map(sum, zip(*(worker.cpu() for worker in workers), strict=True))
         requests = [request for worker in workers for request in worker.proxy.requests]
@@ -108,7 +110,8 @@ def main() -> None:
         bucket = Bucket.create(stack.enter_context(servers.run_seaweedfs(scratch())))
         for copy in range(copies):
             for index, photo in enumerate(photos):
-                bucket.put(f"photos/{copy:04}-{index}.jpg", photo.read_bytes() + b"%d" % copy)
+                key = f"photos/{copy:04}-{index}.jpg"  # In the bytes too, or it would be reused.
+                bucket.put(key, photo.read_bytes() + key.encode())
         os.sync()
 
         one = run(bucket, rabbitmq, scratch(), 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import THUMBTRIO, children_cpu, make_corpus, photos_parser, report, timed
+from benchmarks.harness import children_cpu, make_corpus, photos_parser, report, timed_sync
 from tests.peers.process import PeerProcess
 from tests.service.running import ROOT, Command, Deployment
 
@@ -62,15 +62,17 @@ def worker_cpu(sources: list[Path]) -> float:
         return children_cpu() - began
 
 
-def sync_cpu(folder: Path) -> float:
+def sync_cpu(folder: Path, count: int) -> float:
     with tempfile.TemporaryDirectory() as out:
-        return timed(*THUMBTRIO, "sync", folder, "--out", out, "--jobs", "2").cpu
+        return timed_sync(folder, "--out", out, "--jobs", "2", generated=count).cpu
 
 
 def measure_worker(photos: list[Path]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         sources = make_corpus(photos, Path(folder), COPIES)
-        rounds = [(worker_cpu(sources), sync_cpu(Path(folder))) for _ in range(ROUNDS)]
+        rounds = [
+            (worker_cpu(sources), sync_cpu(Path(folder), len(sources))) for _ in range(ROUNDS)
+        ]
     worker, sync = (min(each) * 1000 / len(sources) for each in zip(*rounds, strict=True))
     report("worker: CPU for each photograph", worker, "ms")
     report("sync: CPU for each photograph", sync, "ms")

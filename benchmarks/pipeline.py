@@ -1,12 +1,15 @@
-"""What `sync` and `watch` cost apart from rendering, and how that grows."""
+"""What `sync`, `ls` and `watch` cost apart from rendering, and how that grows."""
 
 import io
+import json
 import os
 import shutil
 import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -14,12 +17,15 @@ from PIL import Image
 
 from benchmarks.harness import (
     THUMBTRIO,
+    Command,
     Timing,
+    add_against,
     environment,
     make_corpus,
     photos_parser,
     report,
     timed,
+    timed_sync,
 )
 
 
@@ -33,39 +39,64 @@ def fill_with_tiny_images(folder: Path, count: int) -> None:
     os.sync()
 
 
-def timed_with_peak_memory(*command: str | Path) -> tuple[Timing, float]:
-    """The memory is that of the largest process, in MiB."""
-    began = time.perf_counter()
-    process = subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return Timing(
-        time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    ), usage.ru_maxrss / 1024
+def best_in_turns(*runs: Callable[[], Timing]) -> list[Timing]:
+    """In turns, since a machine's speed drifts."""
+    return [min(each) for each in zip(*([run() for run in runs] for _ in range(5)), strict=True)]
 
 
-def measure_sync(folder: Path, count: int) -> tuple[float, float]:
-    """Returns the milliseconds for each source, and the peak memory."""
+def compare(label: str, ours: Timing, theirs: Timing, at_most: float | None = None) -> None:
+    note = f"{ours.wall:.2f} s against {theirs.wall:.2f} s; {ours.cpu / theirs.cpu:.2f} x by CPU"
+    report(label, ours.wall / theirs.wall, "x", at_most=at_most, note=note)
+
+
+def timed_ls(folder: Path, count: int) -> Timing:
+    with tempfile.TemporaryFile() as output:
+        timing = timed(*THUMBTRIO, "ls", folder, "--json", output=output)
+        output.seek(0)
+        if (current := sum(json.loads(line)["state"] == "current" for line in output)) != count:
+            raise SystemExit(f"ls found {current} of {count} sources current")
+    return timing
+
+
+def measure_start_up(base: Path, against: Command | None) -> None:
+    runs = []
+    for command in filter(None, (THUMBTRIO, against)):
+        fill_with_tiny_images(folder := base / f"start-up {len(runs)}", 1)
+        timed_sync(folder, command=command, generated=1)
+        runs.append(partial(timed_sync, folder, command=command, unchanged=1))
+    usage, ours, *theirs = best_in_turns(partial(timed, *THUMBTRIO, "--help"), *runs)
+    report("thumbtrio --help", usage.wall * 1000, "ms", at_most=200)
+    report("sync of one unchanged file", ours.wall * 1000, "ms")
+    if theirs:
+        compare("  against the other installation", ours, *theirs)
+
+
+def measure_tiny(folder: Path, count: int, against: Command | None) -> tuple[Timing, Timing]:
+    """Returns the first `sync` and `ls`."""
     fill_with_tiny_images(folder, count)
-    first, memory = timed_with_peak_memory(*THUMBTRIO, "sync", folder)
-    report(
-        f"{count:,} tiny sources: CPU each, rendering included",
-        first.cpu / count * 1000,
-        "ms",
-        at_most=2,
-    )
-    report(f"{count:,} tiny sources: peak memory", memory, "MiB")
-    return first.wall / count * 1000, memory
-
-
-def measure_unchanged(folder: Path) -> None:
-    find = ("find", folder, "-name", ".thumbs", "-prune", "-o", "-printf", "%s %T@")
-    rounds = [(timed(*find), timed(*THUMBTRIO, "sync", folder)) for _ in range(5)]
-    baseline, ours = (min(timings).wall for timings in zip(*rounds, strict=True))
-    note = f"{ours:.2f} s against {baseline:.2f} s"
-    report("unchanged sync, against find", ours / baseline, "x", at_most=10, note=note)
-    report("status, against find", timed(*THUMBTRIO, "status", folder).wall / baseline, "x")
+    first = timed_sync(folder, generated=count)
+    label = f"{count:,} tiny sources"
+    report(f"{label}: CPU each, rendering included", first.cpu / count * 1000, "ms", at_most=2)
+    report(f"{label}: peak memory", first.mebibytes, "MiB")
+    runs = [
+        partial(timed_sync, folder, generated=0, unchanged=count),
+        partial(timed, "find", folder, "-name", ".thumbs", "-prune", "-o", "-printf", "%s %T@"),
+        partial(timed, *THUMBTRIO, "status", folder),
+        partial(timed_ls, folder, count),
+    ]
+    if against:
+        fill_with_tiny_images(twin := folder.parent / "other" / folder.name, count)
+        their_first = timed_sync(twin, command=against, generated=count)
+        compare("  first sync, against the other installation", first, their_first)
+        runs.append(partial(timed_sync, twin, command=against, unchanged=count))
+    unchanged, find, status, listing, *theirs = best_in_turns(*runs)
+    compare("  unchanged sync, against find", unchanged, find, at_most=10)
+    if theirs:
+        compare("  unchanged sync, against the other installation", unchanged, *theirs, at_most=1)
+    compare("  status, against find", status, find)
+    compare("  ls --json, against unchanged sync", listing, unchanged, at_most=3)
+    report("  ls --json: peak memory", listing.mebibytes, "MiB")
+    return first, listing
 
 
 def wait_for_thumbnails(folder: Path, name: str) -> None:
@@ -103,19 +134,20 @@ def measure_watch(folder: Path, photos: list[Path], idle_seconds: float) -> None
 def main() -> None:
     parser = photos_parser(__doc__)
     parser.add_argument("--files", type=int, default=100_000)
+    add_against(parser)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        base = Path(scratch)
-        make_corpus(arguments.photos, base / "warm-up", 1)
-        timed(*THUMBTRIO, "sync", base / "warm-up")
-        helps = [timed(*THUMBTRIO, "--help") for _ in range(5)]
-        report("thumbtrio --help", min(helps).wall * 1000, "ms", at_most=200)
-        measure_watch(base / "watched", arguments.photos, idle_seconds=20)
-        small = measure_sync(base / "small", arguments.files // 10)
-        large = measure_sync(base / "large", arguments.files)
-        report("ten times the files: time for each", large[0] / small[0], "x", at_most=1.5)
-        report("ten times the files: peak memory", large[1] / small[1], "x")
-        measure_unchanged(base / "large")
+        base, files, against = Path(scratch), arguments.files, arguments.against
+        warm_up = make_corpus(arguments.photos, base / "warm-up", 1)
+        timed_sync(base / "warm-up", generated=len(warm_up))
+        measure_start_up(base, against)
+        measure_watch(base / "watched", warm_up, idle_seconds=20)
+        small, small_ls = measure_tiny(base / "small", files // 10, against)
+        large, large_ls = measure_tiny(base / "large", files, against)
+    label = "ten times the files"
+    report(f"{label}: time for each", large.wall / small.wall / 10, "x", at_most=1.5)
+    report(f"{label}: peak memory of sync", large.mebibytes / small.mebibytes, "x")
+    report(f"{label}: of ls --json", large_ls.mebibytes / small_ls.mebibytes, "x", at_most=1.25)
 
 
 if __name__ == "__main__":

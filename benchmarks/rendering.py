@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import rivals
-from benchmarks.harness import CORES, THUMBTRIO, Timing, make_corpus, photos_parser, report, timed
+from benchmarks.harness import CORES, Timing, make_corpus, photos_parser, report, timed, timed_sync
 
 # For each output, the rivals, and how many times as fast as each thumbtrio should be.
 TARGETS = {
@@ -23,14 +23,15 @@ NAMES = {
 
 
 def run(method: str, format: str, transform: str, source: Path) -> Timing:
+    count = len(list(source.iterdir()))
     with tempfile.TemporaryDirectory() as out:
         if method == "thumbtrio":
             options = "--format", format, "--transform", transform, "--out", out
-            timing = timed(*THUMBTRIO, "sync", source, *options)
+            timing = timed_sync(source, *options, generated=count)
         else:
             arguments = method, format, transform, str(CORES), source, out, "256", "512"
             timing = timed(sys.executable, "-P", rivals.__file__, *arguments)
-        made, wanted = len(list(Path(out).rglob(f"*.{format}"))), 2 * len(list(source.iterdir()))
+        made, wanted = len(list(Path(out).rglob(f"*.{format}"))), 2 * count
     if made != wanted:
         raise SystemExit(f"{method} made {made} of {wanted} thumbnails")
     return timing
