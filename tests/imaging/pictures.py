@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image, ImageChops, ImageStat
 
 from thumbtrio import Specification, render
+from thumbtrio.rendering.imaging.press import as_printed
 
 COLOURS = (200, 40, 40), (40, 180, 60), (40, 60, 200), (230, 220, 60)
 # quadrants(), stored on its side as a phone stores it.
@@ -64,10 +65,15 @@ def psnr(image, expected):
     return 10 * math.log10(255**2 / max(1e-6, statistics.mean(error**2 for error in errors)))
 
 
+def shown(image):
+    return as_printed(image) if image.mode == "CMYK" else image
+
+
 def fidelity(source, side):
     """PSNR against a full decode and an exact Lanczos resize."""
     image = thumbnail(source, side)
-    return psnr(image, opened(source).convert("RGB").resize(image.size, Image.Resampling.LANCZOS))
+    whole = shown(opened(source)).convert("RGB")
+    return psnr(image, whole.resize(image.size, Image.Resampling.LANCZOS))
 
 
 def is_near(colour, expected, tolerance=3):

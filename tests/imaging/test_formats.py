@@ -14,6 +14,7 @@ from tests.imaging.pictures import (
     quadrants,
     saved,
     scene,
+    shown,
     thumbnail,
     tiff,
 )
@@ -185,7 +186,7 @@ def test_tiff_layouts(depth, mode, photometric, layout):
         samples = numpy.moveaxis(samples, -1, 0)
     extra = ["unassalpha"] if "A" in mode else None
     source = tiff(samples, photometric=photometric, extrasamples=extra, **layout)
-    assert psnr(thumbnail(source), image.convert("RGBA")) > 60
+    assert psnr(thumbnail(source), shown(image).convert("RGBA")) > 60
 
 
 @pytest.mark.parametrize("compression", [None, "tiff_lzw", "jpeg"])
@@ -201,7 +202,7 @@ def test_tiff_with_both_ink_and_alpha():
     source = tiff(
         samples, photometric="separated", planarconfig="contig", extrasamples=["unassalpha"]
     )
-    assert middle(thumbnail(source)) == (0, 255, 255, 100)
+    assert middle(thumbnail(source)) == (0, 174, 239, 100)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import numpy
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from tests.imaging.pictures import fidelity, psnr, saved, scene, thumbnail
+from tests.imaging.pictures import fidelity, psnr, saved, scene, shown, thumbnail
 from thumbtrio import RenderError
 from thumbtrio.rendering.imaging.decoders.jpeg_scans import START_OF_SCAN, segments
 
@@ -38,7 +38,7 @@ def test_scans_are_skipped_in_other_colour_spaces_too(mode):
 def test_ycck():
     inverted = 255 - numpy.asarray(scene().convert("CMYK"))
     source = imagecodecs.jpeg8_encode(inverted, 95, colorspace="cmyk", outcolorspace="ycck")
-    assert psnr(thumbnail(source), scene()) > 32
+    assert psnr(thumbnail(source), shown(scene().convert("CMYK"))) > 32
 
 
 def test_a_small_thumbnail_does_not_read_the_finest_scan():
@@ -80,7 +80,7 @@ def test_a_cut_anywhere_fails_even_in_a_scan_that_would_be_skipped(options):
     source = saved(scene((400, 300)), "JPEG", quality=95, **options)
     last = scan_starts(source)[-1]
     cuts = [
-        *range(3, len(source) - 100, 1013),
+        *range(3, len(source) * 95 // 100, 1013),
         *scan_starts(source),
         *range(last + 900, last + 940),
     ]
@@ -98,5 +98,6 @@ def test_an_embedded_preview_is_never_used_nor_taken_for_the_end():
 
 def test_endless_scans_are_refused():
     source = saved(scene(), "JPEG", progressive=True)
+    start, end = scan_starts(source)[1:3]
     with pytest.raises(RenderError, match="scans"):
-        thumbnail(source[:-2] + source[scan_starts(source)[-1] : -2] * 200 + source[-2:])
+        thumbnail(source[:start] + source[start:end] * 200 + source[end:])

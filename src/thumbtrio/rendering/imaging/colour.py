@@ -6,6 +6,8 @@ import itertools
 
 from PIL import Image, ImageChops, ImageCms
 
+from thumbtrio.rendering.imaging.press import as_printed
+
 # Larger profiles are rare, and would pin too much memory in the cache.
 _MAX_CACHED_PROFILE_BYTES = 2**20
 
@@ -21,6 +23,8 @@ def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
             grey = _apply(transform, image.getchannel("R"))
             grey.putalpha(image.getchannel("A"))
             return grey
+    if image.mode == "CMYK":
+        return as_printed(image)
     return image if image.mode in ("RGB", "RGBA") else image.convert("RGB")
 
 

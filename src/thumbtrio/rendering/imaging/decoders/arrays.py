@@ -46,7 +46,7 @@ def _narrowing(
     # In Lab, lightness is unsigned and the rest signed, whatever the tags say: keep the top byte.
     if mode == "LAB" or (kind in "ub" and bits <= 16):
         if bits < 8:
-            return lambda band: band * numpy.uint8(255 // (2**bits - 1))
+            return lambda band: band * numpy.uint16(255) // (2**bits - 1)
         return lambda band: band >> (bits - 8) if bits > 8 else band
 
     probe = samples[:: 1 + len(samples) // 128]

@@ -2,8 +2,10 @@ import io
 
 from PIL.BmpImagePlugin import BmpImageFile
 
+from thumbtrio.rendering.imaging.decoders.aspect import with_density
 from thumbtrio.rendering.imaging.decoders.base import Decoder, PillowDecoder
 
 
 def open_decoder(source: bytes) -> Decoder:
-    return PillowDecoder(BmpImageFile(io.BytesIO(source)))
+    file = BmpImageFile(io.BytesIO(source))
+    return with_density(PillowDecoder(file), *file.info.get("dpi", (1, 1)))

@@ -1,12 +1,15 @@
 """JPEG, decoded at a half, a quarter or an eighth of its size, from only the scans needed."""
 
+import contextlib
 import itertools
 import math
 import random
+from collections.abc import Iterator
 
-from PIL import Image
+from PIL import Image, ImageChops
 
 from thumbtrio.rendering.imaging.decoders import jpeg_scans
+from thumbtrio.rendering.imaging.decoders.aspect import with_density
 from thumbtrio.rendering.imaging.decoders.base import TRUNCATED, Decoder
 from thumbtrio.rendering.imaging.decoders.jpeg_header import Header, table_segment
 from thumbtrio.rendering.imaging.decoders.jpeg_scans import (
@@ -16,7 +19,6 @@ from thumbtrio.rendering.imaging.decoders.jpeg_scans import (
     Scan,
     Segment,
 )
-from thumbtrio.rendering.imaging.exif import exif_orientation
 from thumbtrio.rendering.imaging.picture import Picture
 from thumbtrio.rendering.protocol import Cause, RenderError
 
@@ -31,22 +33,37 @@ _END = b"\xff\xd9"
 _READ_AHEAD = bytes(16)
 # The smallest scale at which libjpeg still uses high frequencies.
 _PROBE_REDUCTION = 4
+# Some phones leave off a file's last bytes. This much of the picture may be missing.
+_MOST_LOST = 0.02
+# The height of a row of blocks, and of what upsampling its colour reaches above it.
+_BLOCK_ROW = 16 + _PROBE_REDUCTION
 
 
 def open_decoder(source: bytes) -> Decoder:
     if source.endswith(bytes(1024)):  # A copy that stopped early can leave zeros for the rest.
         source = source.rstrip(b"\0")
-    return _Jpeg(source)
+    segments = jpeg_scans.segments(source)
+    header = Header.read(segments)
+    if header.frame.bits == 8:
+        return with_density(_Jpeg(source, header, segments), *header.density)
+    from thumbtrio.rendering.imaging.decoders.jpeg_deep import DeepJpeg
+
+    rest = [header.first_scan, *segments]
+    _check_scan_count(sum(segment.marker == START_OF_SCAN for segment in rest))
+    return with_density(DeepJpeg(source, header, rest), *header.density)
+
+
+def _check_scan_count(count: int) -> None:
+    if count > _MAX_SCANS:
+        raise RenderError(Cause.OVER_LIMIT, f"the JPEG has over {_MAX_SCANS} scans")
 
 
 class _Jpeg(Decoder):
-    def __init__(self, source: bytes) -> None:
-        self._source = source
-        self._segments = jpeg_scans.segments(source)
-        self._header = header = Header.read(self._segments)
+    def __init__(self, source: bytes, header: Header, segments: Iterator[Segment]) -> None:
+        self._source, self._header, self._segments = source, header, segments
         self._frame = frame = header.frame
         self.size, self.mode = frame.size, frame.mode
-        self.orientation, self.profile = exif_orientation(header.exif), header.profile
+        self.orientation, self.profile = header.orientation, header.profile
         components = frame.components
         scanned = Scan.parse(header.first_scan.body).components
         self._has_one_scan = not frame.is_progressive and len(scanned) == len(components)
@@ -66,18 +83,28 @@ class _Jpeg(Decoder):
         samples = sum(math.prod(self.size) / math.prod(sides) for sides in self._coverage.values())
         coefficients = 0 if self._has_one_scan else math.ceil(2 * samples)
         may_probe = not (self._has_one_scan or self._source.endswith(_END))
-        probe = math.prod(self.size) * may_probe  # The pixels of `_last_scan_ends`.
+        probe = math.prod(self.size) * may_probe  # The pixels of `_lost_corner`.
         return max(super().memory(shrink), probe) + coefficients + len(self._source)
 
     def decode(self, shrink: float) -> Picture:
-        scans: list[bytes | memoryview]
-        if self._has_one_scan:
-            scans = [memoryview(self._source)[self._header.first_scan.start :], _READ_AHEAD]
-        else:
-            scans = self._needed_scans(shrink)
         reduction = self.reduction(shrink)
-        image = self._decompress(scans, reduction)
+        if self._has_one_scan:
+            image = self._decompress_only_scan(reduction)
+        else:
+            image = self._decompress(self._needed_scans(shrink), reduction)
         return self._picture(image, (self.size[0] / reduction, self.size[1] / reduction))
+
+    def _decompress_only_scan(self, reduction: int) -> Image.Image:
+        view, header = memoryview(self._source), self._header.first_scan
+        with contextlib.suppress(ValueError):
+            return self._decompress([view[header.start :], _READ_AHEAD], reduction)
+        # It may lack only its last few bytes, or have other data in place of its end marker.
+        end = jpeg_scans.end_of_scan(self._source, header)
+        corner = self._lost_corner(end)
+        image = self._decompress([view[header.start : end], _END], reduction)
+        if corner:
+            _cover(image, corner)
+        return image
 
     def _decompress(self, scans: list[bytes | memoryview], reduction: int) -> Image.Image:
         """Not through `Image.open`, which would apply Pillow's process-wide limit on pixels."""
@@ -98,14 +125,16 @@ class _Jpeg(Decoder):
             segments.append(segment)
             if segment.marker == START_OF_SCAN:
                 scans.append(Scan.parse(segment.body))
-            if len(scans) > _MAX_SCANS:
-                raise RenderError(Cause.OVER_LIMIT, f"the JPEG has over {_MAX_SCANS} scans")
-        if segment.marker != END_OF_IMAGE:
-            if not (
-                jpeg_scans.are_complete(scans, list(self._coverage)) and self._last_scan_ends()
-            ):
-                raise ValueError(TRUNCATED)
-            segments.append(Segment(END_OF_IMAGE, len(self._source), b""))
+                _check_scan_count(len(scans))
+                if not scans[-1].bits_left and jpeg_scans.are_complete(scans, list(self._coverage)):
+                    # What follows need not be JPEG at all.
+                    end = jpeg_scans.end_of_scan(self._source, segment)
+                    if not self._source.startswith(_END, end):
+                        self._lost_corner(end)
+                    segments.append(Segment(END_OF_IMAGE, end, b""))
+                    break
+        if segments[-1].marker != END_OF_IMAGE:
+            raise ValueError(TRUNCATED)
 
         keep = [True] * len(scans)
         if self._frame.is_progressive:
@@ -140,18 +169,32 @@ class _Jpeg(Decoder):
         steps[9] = 0
         return table_segment(table, steps)
 
-    def _last_scan_ends(self) -> bool:
-        """Tell a file that lacks only its end marker from one that was cut in its last scan.
+    def _lost_corner(self, end: int) -> tuple[float, float] | None:
+        """Where the picture stops, in fractions of its sides, if the scans up to `end` are short.
 
-        libjpeg skips whatever follows a complete scan. So if appended noise changes the picture,
+        libjpeg skips whatever follows a complete scan. So where appended noise changes the picture,
         the scan was incomplete. Restart markers get the noise past a cut between two intervals.
         """
         noise = random.Random(0).randbytes(4096).replace(b"\xff", b"")
         restarts = [bytes((0xFF, 0xD0 + number)) + noise for number in range(8)]
-        scans = memoryview(self._source)[self._header.first_scan.start :]
+        scans = memoryview(self._source)[self._header.first_scan.start : end]
         reduction = 1 if self._frame.is_lossless else _PROBE_REDUCTION
         plain, noisy = (
-            hash(self._decompress([scans, tail, _END], reduction).tobytes())
+            self._decompress([scans, tail, _END], reduction)
             for tail in (b"", b"".join((b"\0", noise, *restarts)))
         )
-        return plain == noisy
+        if not (changed := ImageChops.difference(plain, noisy).getbbox()):
+            return None
+        is_last_row = (plain.height - changed[1]) * reduction <= _BLOCK_ROW
+        left, top = is_last_row * changed[0] / plain.width, changed[1] / plain.height
+        if (1 - left) * (1 - top) > _MOST_LOST:
+            raise ValueError(TRUNCATED)
+        return left, top
+
+
+def _cover(image: Image.Image, corner: tuple[float, float]) -> None:
+    """Repeat the row above over what is lost, which libjpeg leaves grey."""
+    left, top = max(0, int(corner[0] * image.width) - 2), int(corner[1] * image.height) - 2
+    if top > 0:
+        row = image.crop((left, top - 1, image.width, top))
+        image.paste(row.resize((row.width, image.height - top)), (left, top))

@@ -8,6 +8,7 @@ import attrs
 
 from thumbtrio.rendering.imaging.decoders.base import TRUNCATED
 from thumbtrio.rendering.imaging.decoders.jpeg_scans import START_OF_SCAN, Segment
+from thumbtrio.rendering.imaging.exif import exif_orientation, exif_profile
 from thumbtrio.rendering.imaging.geometry import Size
 from thumbtrio.rendering.protocol import Cause, RenderError
 
@@ -28,6 +29,7 @@ class Component(NamedTuple):
 @attrs.frozen
 class Frame:
     size: Size
+    bits: int
     mode: str
     components: list[Component]
     is_progressive: bool
@@ -39,8 +41,8 @@ class Frame:
         if len(body) < 6 or len(body) != 6 + 3 * body[5]:
             raise ValueError("its frame header has the wrong length")
         bits, height, width, count = struct.unpack_from(">BHHB", body)
-        if bits != 8:
-            raise RenderError(Cause.UNSUPPORTED, f"{bits}-bit JPEG is not supported")
+        if bits not in (range(2, 17) if segment.marker in _LOSSLESS else (8, 12)):
+            raise ValueError(f"it claims samples of {bits} bits")
         if count not in _MODES:
             raise ValueError(f"it has {count} colour components")
         components = [
@@ -51,7 +53,12 @@ class Frame:
             raise ValueError("a sampling factor is zero")
         kind = segment.marker
         return cls(
-            (width, height), _MODES[count], components, kind in _PROGRESSIVE, kind in _LOSSLESS
+            (width, height),
+            bits,
+            _MODES[count],
+            components,
+            kind in _PROGRESSIVE,
+            kind in _LOSSLESS,
         )
 
 
@@ -62,8 +69,10 @@ class Header:
     frame: Frame
     # The 64 quantisation steps of each table, in zigzag order.
     tables: dict[int, tuple[int, ...]]
-    exif: bytes
-    profile: bytes
+    orientation: int
+    profile: bytes | None
+    # Pixels for each unit of length, across and down.
+    density: tuple[int, ...]
     first_scan: Segment
 
     @classmethod
@@ -71,6 +80,7 @@ class Header:
         """Consumes `segments` up to and including the first scan's."""
         kept, profile, exif, frame = [b"\xff\xd8"], [], b"", None
         tables: dict[int, tuple[int, ...]] = {}
+        density = 1, 1
         for segment in segments:
             marker, body = segment.marker, segment.body
             if marker == START_OF_SCAN:
@@ -81,6 +91,8 @@ class Header:
                 tables.update(_read_tables(body))
             elif marker == _EXIF and body.startswith(b"Exif\0"):
                 exif = exif or body[6:]
+            elif marker == _JFIF and body.startswith(b"JFIF\0") and len(body) >= 12:
+                density = struct.unpack_from(">HH", body, 8)
             elif marker == _ICC and body.startswith(b"ICC_PROFILE\0"):
                 profile.append(body[12:])
             if marker < _JFIF or (marker in (_JFIF, _ADOBE) and len(body) >= 12):
@@ -89,8 +101,9 @@ class Header:
             raise ValueError(TRUNCATED)
         if not frame:
             raise RenderError(Cause.UNSUPPORTED, "the JPEG has no frame of a supported kind")
-        whole_profile = b"".join(part[2:] for part in sorted(profile))
-        return cls(b"".join(kept), frame, tables, exif, whole_profile, segment)
+        whole_profile = b"".join(part[2:] for part in sorted(profile)) or exif_profile(exif)
+        orientation = exif_orientation(exif)
+        return cls(b"".join(kept), frame, tables, orientation, whole_profile, density, segment)
 
 
 def table_segment(number: int, steps: list[int]) -> bytes:

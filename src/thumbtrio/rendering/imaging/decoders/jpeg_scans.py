@@ -37,6 +37,11 @@ def segments(source: bytes) -> Iterator[Segment]:
         yield Segment(marker, start, source[start + 4 : position])
 
 
+def end_of_scan(source: bytes, header: Segment) -> int:
+    match = _MARKER.search(source, header.start + 4 + len(header.body))
+    return match.start() if match else len(source)
+
+
 @attrs.frozen
 class Scan:
     components: bytes

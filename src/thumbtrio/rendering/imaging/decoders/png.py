@@ -1,26 +1,29 @@
 """PNG. Only the chunks that make the picture reach a decoder, so no other can fail it."""
 
-import contextlib
 import io
 import math
 import struct
 import zlib
 from typing import Any
 
+import attrs
 import deflate
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
+from thumbtrio.rendering.imaging.decoders import png_colour
+from thumbtrio.rendering.imaging.decoders.aspect import with_density
 from thumbtrio.rendering.imaging.decoders.base import TRUNCATED, Decoder
-from thumbtrio.rendering.imaging.exif import exif_orientation
+from thumbtrio.rendering.imaging.exif import exif_orientation, exif_profile
 from thumbtrio.rendering.imaging.picture import Picture
 from thumbtrio.rendering.imaging.png_chunks import COLOUR_TYPES, SIGNATURE, assemble, chunk
-from thumbtrio.rendering.imaging.profiles import profile_for
 
 _PALETTE = 3
 _MODES = {number: mode for mode, number in COLOUR_TYPES.items()} | {_PALETTE: "P"}
 _MODES_BY_BANDS = {len(mode): mode for mode in COLOUR_TYPES}
-_MAX_PROFILE_BYTES = 16 * 2**20
+_USED = {b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"eXIf", b"pHYs", b"CgBI", *png_colour.CHUNKS}
+# Spreads the levels of video, 16 to 235, over all 256.
+_FULL_RANGE = [min(255, max(0, round((level - 16) * 255 / 219))) for level in range(256)]
 # libdeflate is twice as fast as zlib, but cannot stream. Larger pictures are not held twice.
 _MAX_INFLATED_BYTES = 2**27
 # For smaller pictures, importing NumPy takes longer than decoding in bands saves.
@@ -41,12 +44,14 @@ _MARGIN = 3
 
 
 def open_decoder(source: bytes) -> Decoder:
-    return _Png(source)
+    chunks = _read_chunks(source)
+    density = chunks.get(b"pHYs", b"")
+    return with_density(_Png(chunks), int.from_bytes(density[:4]), int.from_bytes(density[4:8]))
 
 
 class _Png(Decoder):
-    def __init__(self, source: bytes) -> None:
-        self._chunks = chunks = _read_chunks(source)
+    def __init__(self, chunks: dict[bytes, bytes]) -> None:
+        self._chunks = chunks
         if len(chunks[b"IHDR"]) != 13:
             raise ValueError("its header has the wrong length")
         width, height, depth, colour_type, interlaced = struct.unpack(">IIBBxxB", chunks[b"IHDR"])
@@ -55,10 +60,12 @@ class _Png(Decoder):
         self.size, self.mode = (width, height), _MODES[colour_type]
         self.has_alpha = "A" in self.mode or b"tRNS" in chunks
         self.orientation = exif_orientation(chunks.get(b"eXIf"))
-        self.profile = profile_for(int.from_bytes(chunks.get(b"cICP", b"")[:1]))
-        with contextlib.suppress(KeyError, zlib.error):
-            packed = chunks[b"iCCP"].partition(b"\0\0")[2]
-            self.profile = zlib.decompressobj().decompress(packed, _MAX_PROFILE_BYTES)
+        self._colour = colour = png_colour.colour_of(chunks)
+        self.profile = colour.profile
+        if not any(name in chunks for name in png_colour.CHUNKS):
+            self.profile = exif_profile(chunks.get(b"eXIf"))
+        # Xcode's variant: deflate with no zlib header, blue first, and premultiplied.
+        self._is_apples = b"CgBI" in chunks
 
         self._inflated_bytes = _inflated_bytes(self.size, depth * len(self.mode), interlaced)
         has_colour_key = b"tRNS" in chunks and self.mode != "P"
@@ -68,39 +75,58 @@ class _Png(Decoder):
             and width * height >= _MIN_BANDED_PIXELS
             and self._inflated_bytes <= _MAX_INFLATED_BYTES
             and not (interlaced or has_colour_key or self.mode == "P")
+            and not (self._is_apples or colour.transfer)
         )
         # Pillow clamps 16-bit grey, and misses transparent colours that are not 8 bits deep.
-        self._needs_libpng = has_colour_key or (self._is_deep and self.mode == "L")
+        self._needs_libpng = bool(
+            has_colour_key or (self._is_deep and self.mode == "L") or colour.transfer
+        )
 
     def reduction(self, shrink: float) -> int:
         # Averaging bands as they arrive saves ever holding the whole picture.
         return max(1, int(shrink / _MARGIN)) if self._is_banded else 1
 
     def memory(self, shrink: float) -> int:
-        inflated = self._inflated_bytes * (self._inflated_bytes <= _MAX_INFLATED_BYTES)
+        is_inflated_whole = self._inflated_bytes <= _MAX_INFLATED_BYTES or self._is_apples
+        inflated = self._inflated_bytes * is_inflated_whole
         rows = inflated if self._is_banded else 3 * inflated
-        samples = 2 * (len(self.mode) + 1) * math.prod(self.size) * self._needs_libpng
+        samples = 8 * math.prod(self.size) * (self._needs_libpng or self._is_apples)
         return super().memory(1) + 3 * len(self._chunks[b"IDAT"]) + rows + samples
 
     def decode(self, shrink: float) -> Picture:
         if self._is_banded:
             return self._decode_in_bands(self.reduction(shrink))
-        if self._inflated_bytes <= _MAX_INFLATED_BYTES:
+        if self._inflated_bytes <= _MAX_INFLATED_BYTES or self._is_apples:
             self._chunks[b"IDAT"] = bytes(deflate.zlib_compress(self._inflate(), 0))
         names = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
         kept = (chunk(name, self._chunks[name]) for name in names if name in self._chunks)
         file = b"".join((SIGNATURE, *kept, chunk(b"IEND", b"")))
         if self._needs_libpng:
-            return self._picture(_decode_with_libpng(file))
+            return self._picture(_decode_with_libpng(file, self._colour))
         return self._picture(PngImageFile(io.BytesIO(file)))
+
+    def _picture(self, image: Image.Image, extent: tuple[float, float] | None = None) -> Picture:
+        picture = super()._picture(image, extent)
+        image = picture.image
+        if self._is_apples and image.mode != "L":
+            blue, green, red, *alpha = image.split()
+            mode = "RGBa" if alpha else "RGB"
+            image = Image.merge(mode, (red, green, blue, *alpha)).convert(image.mode)
+        if self._colour.is_named and self.profile and image.mode == "L":
+            image = image.convert("RGB")
+        if not (self._colour.is_full_range or self._colour.transfer):
+            alpha_levels = [*range(256)] * (image.mode == "RGBA")
+            image = image.point(_FULL_RANGE * min(3, len(image.mode)) + alpha_levels)
+        return attrs.evolve(picture, image=image)
 
     def _inflate(self) -> memoryview:
         packed = self._chunks[b"IDAT"]
         try:
             rows = memoryview(deflate.zlib_decompress(packed, self._inflated_bytes))
         except deflate.DeflateError:  # It also refuses what is harmless, such as a row too many.
+            stream = zlib.decompressobj(-zlib.MAX_WBITS if self._is_apples else zlib.MAX_WBITS)
             try:
-                rows = memoryview(zlib.decompressobj().decompress(packed, self._inflated_bytes))
+                rows = memoryview(stream.decompress(packed, self._inflated_bytes))
             except zlib.error as error:
                 raise ValueError("its pixel data is invalid") from error
         if len(rows) < self._inflated_bytes:
@@ -165,13 +191,21 @@ def _high_bytes(rows: memoryview, count: int) -> bytes:
     return numpy.hstack((table[:, :1], table[:, 1::2])).tobytes()
 
 
-def _decode_with_libpng(file: bytes) -> Image.Image:
+def _decode_with_libpng(file: bytes, colour: png_colour.Colour) -> Image.Image:
     from imagecodecs import png_decode
 
     from thumbtrio.rendering.imaging.decoders.arrays import to_image
+    from thumbtrio.rendering.imaging.tone_mapping import tone_mapped
 
     samples = png_decode(file)
-    return to_image(samples, _MODES_BY_BANDS[samples[0, 0].size])
+    if not colour.transfer:
+        return to_image(samples, _MODES_BY_BANDS[samples[0, 0].size])
+    if not colour.is_full_range:
+        unit = 256 ** (samples.itemsize - 1)
+        for row in samples.reshape(*samples.shape[:2], -1):
+            levels = row[:, : 3 if row.shape[1] >= 3 else 1]
+            levels[:] = (levels / unit - 16).clip(0, 219) / 219 * (256 * unit - 1) + 0.5
+    return tone_mapped(samples, colour.transfer, colour.primaries)
 
 
 def _read_chunks(source: bytes) -> dict[bytes, bytes]:
@@ -182,7 +216,7 @@ def _read_chunks(source: bytes) -> dict[bytes, bytes]:
     while name != b"IEND" and position + 8 <= len(source):
         length, name = struct.unpack_from(">I4s", source, position)
         start, position = position + 8, position + 12 + length
-        if name in (b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"iCCP", b"cICP", b"eXIf"):
+        if name in _USED:
             checksum = deflate.crc32(view[start - 4 : position - 4]).to_bytes(4)
             if checksum != view[position - 4 : position]:
                 if name.isupper():

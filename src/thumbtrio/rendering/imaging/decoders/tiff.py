@@ -9,8 +9,9 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
 
+from thumbtrio.rendering.imaging.decoders.aspect import with_density
 from thumbtrio.rendering.imaging.decoders.base import Decoder, PillowDecoder, check_counts
-from thumbtrio.rendering.imaging.exif import valid_orientation
+from thumbtrio.rendering.imaging.exif import exif_profile, valid_orientation
 from thumbtrio.rendering.imaging.picture import Picture
 
 _PLANAR = 2
@@ -27,10 +28,11 @@ def open_decoder(source: bytes) -> Decoder:
         with contextlib.suppress(*_BEYOND_PILLOW):
             file = TiffImageFile(io.BytesIO(source))
             if _suits_pillow(file, len(source)):
-                return _Tiff(file, source)
-    from thumbtrio.rendering.imaging.decoders.tiff_samples import TiffSamples
+                density = file.tag_v2.get(Tag.XResolution), file.tag_v2.get(Tag.YResolution)
+                return with_density(_Tiff(file, source), *density)
+    from thumbtrio.rendering.imaging.decoders.tiff_samples import open_samples
 
-    return TiffSamples(source)
+    return open_samples(source)
 
 
 def _suits_pillow(file: TiffImageFile, length: int) -> bool:
@@ -38,6 +40,9 @@ def _suits_pillow(file: TiffImageFile, length: int) -> bool:
     depths, samples = tags.get(Tag.BitsPerSample, (1,)), tags.get(Tag.SamplesPerPixel, 1)
     pieces = (tags.get(tag, 0) for tag in (Tag.RowsPerStrip, Tag.TileWidth, Tag.TileLength))
     check_counts(samples, *depths, *pieces)
+    # The first picture may be only a preview of another.
+    if Tag.SubIFDs in tags or tags.get(Tag.NewSubfileType, 0) & 1 or tags.get(Tag.SubfileType) == 2:
+        return False
     bits = max(depths)
     compression = tags.get(Tag.Compression)
     # tifffile inflates faster, which for a large file outweighs the time to import it.
@@ -73,7 +78,7 @@ class _Tiff(PillowDecoder):
             # Pillow would turn the picture at full size. Turning the thumbnail costs far less.
             file = TiffImageFile(_without_orientation(source, file.tag_v2.offset or 0))
         super().__init__(file)
-        self.orientation = orientation
+        self.orientation, self.profile = orientation, self.profile or exif_profile(source)
         # libtiff decodes one strip or tile at a time, and a strip can be the whole picture.
         tags = file.tag_v2
         rows = min(file.height, tags.get(Tag.RowsPerStrip, file.height))

@@ -1,8 +1,10 @@
 """TIFFs that are planar, deeper than 8 bits, or otherwise beyond Pillow, through tifffile."""
 
 import io
+import itertools
 import math
 import operator
+from fractions import Fraction
 
 import numpy
 import tifffile
@@ -11,8 +13,9 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from thumbtrio.rendering.imaging.colour import to_srgb
 from thumbtrio.rendering.imaging.decoders.arrays import Samples, to_image
+from thumbtrio.rendering.imaging.decoders.aspect import with_density
 from thumbtrio.rendering.imaging.decoders.base import TRUNCATED, Decoder, check_counts
-from thumbtrio.rendering.imaging.exif import valid_orientation
+from thumbtrio.rendering.imaging.exif import exif_profile, valid_orientation
 from thumbtrio.rendering.imaging.picture import Picture
 
 _MODES: dict[int, str] = {
@@ -25,6 +28,33 @@ _MODES: dict[int, str] = {
     PHOTOMETRIC.CIELAB: "LAB",
 }
 _ALPHA_MODES: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "RGBa", EXTRASAMPLE.UNASSALPHA: "RGBA"}
+_MAX_PAGES_SEARCHED = 16
+
+
+def open_samples(source: bytes) -> Decoder:
+    pages = tifffile.TiffFile(io.BytesIO(source)).pages
+    if not pages:
+        raise ValueError(TRUNCATED)
+    page = first = pages.first
+    if first.is_reduced:
+        following = itertools.chain(first.pages or (), pages)
+        others = (each.aspage() for each in itertools.islice(following, _MAX_PAGES_SEARCHED))
+        page = next((each for each in others if not (each.is_reduced or each.is_mask)), first)
+    decoder = _TiffSamples(page, len(source))
+    # A preview that comes first holds the tags that describe both.
+    orientation = page.tags.valueof("Orientation") or first.tags.valueof("Orientation")
+    decoder.orientation = valid_orientation(orientation)
+    profile = page.iccprofile or first.iccprofile or exif_profile(source)
+    if decoder.mode != "LAB" and isinstance(profile, bytes):
+        decoder.profile = profile
+    return with_density(decoder, _density(page, "XResolution"), _density(page, "YResolution"))
+
+
+def _density(page: tifffile.TiffPage, tag: str) -> Fraction | None:
+    match page.tags.valueof(tag):
+        case (int(pixels), int(length)) if length:
+            return Fraction(pixels, length)
+    return None
 
 
 def _check_layout(page: tifffile.TiffPage, length: int) -> None:
@@ -38,13 +68,10 @@ def _check_layout(page: tifffile.TiffPage, length: int) -> None:
         raise ValueError(TRUNCATED)
 
 
-class TiffSamples(Decoder):
-    def __init__(self, source: bytes) -> None:
-        pages = tifffile.TiffFile(io.BytesIO(source)).pages
-        if not pages:
-            raise ValueError(TRUNCATED)
-        self._page = page = pages.first
-        _check_layout(page, len(source))
+class _TiffSamples(Decoder):
+    def __init__(self, page: tifffile.TiffPage, length: int) -> None:
+        self._page = page
+        _check_layout(page, length)
         if page.photometric not in _MODES:
             raise ValueError(f"unsupported TIFF colour space {page.photometric!r}")
         self.size, self.mode = (page.imagewidth, page.imagelength), _MODES[page.photometric]
@@ -53,9 +80,6 @@ class TiffSamples(Decoder):
         self.has_alpha = bool(page.extrasamples) and page.extrasamples[0] in _ALPHA_MODES
         if page.samplesperpixel < Image.getmodebands(self.mode) + self.has_alpha:
             raise ValueError("it has too few samples for its colour space")
-        self.orientation = valid_orientation(page.tags.valueof("Orientation"))
-        if self.mode != "LAB" and isinstance(page.iccprofile, bytes):
-            self.profile = page.iccprofile
 
     def memory(self, shrink: float) -> int:
         page = self._page

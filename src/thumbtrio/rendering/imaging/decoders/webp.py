@@ -13,7 +13,7 @@ from PIL import Image, _webp
 from PIL.WebPImagePlugin import WebPImageFile
 
 from thumbtrio.rendering.imaging.decoders.base import TRUNCATED, Decoder
-from thumbtrio.rendering.imaging.exif import exif_orientation
+from thumbtrio.rendering.imaging.exif import exif_orientation, exif_profile
 from thumbtrio.rendering.imaging.picture import Picture
 
 # libwebp scales by averaging areas, which aliases unless Lanczos has some shrinking left to do.
@@ -24,6 +24,7 @@ _SMALL, _AMPLE_MARGIN = 12, 4
 _LEAST_REDUCTION = 1.5
 _ABI_VERSION = 0x0209
 _MODE_RGBA = 1
+_LOSSY = 1
 _OUT_OF_MEMORY, _NOT_ENOUGH_DATA = 1, 7
 
 
@@ -79,14 +80,17 @@ class _WebP(Decoder):
         self.mode = "RGBA" if self.has_alpha else "RGB"
         chunks = dict(_chunks(source))
         self.orientation = exif_orientation(chunks.get(b"EXIF"))
-        self.profile = bytes(chunks.get(b"ICCP", b""))
+        self.profile = bytes(chunks.get(b"ICCP", b"")) or exif_profile(chunks.get(b"EXIF"))
 
     def reduction(self, shrink: float) -> float:
         reduction = shrink / (_AMPLE_MARGIN if shrink >= _SMALL else _MARGIN)
-        return 1 if self._config.has_animation or reduction < _LEAST_REDUCTION else reduction
+        # A lossy picture is scaled apart from its alpha, so hidden colours would bleed.
+        would_bleed = self.has_alpha and self._config.format == _LOSSY
+        is_unfit = would_bleed or self._config.has_animation or reduction < _LEAST_REDUCTION
+        return 1 if is_unfit else reduction
 
     def memory(self, shrink: float) -> int:
-        is_lossy = self._config.format == 1
+        is_lossy = self._config.format == _LOSSY
         # Only opaque lossy pictures stream; the others are held whole before they are scaled.
         whole = 16 if self._config.has_animation else 5 if self.has_alpha or not is_lossy else 0
         return 2 * super().memory(shrink) + whole * math.prod(self.size)
