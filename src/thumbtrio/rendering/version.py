@@ -19,7 +19,6 @@ LIBRARIES = frozenset(
         "deflate",
         "imagecodecs",
         "numpy",
-        "pi_heif",
         "pic_scale",
         "pillow",
         "tifffile",

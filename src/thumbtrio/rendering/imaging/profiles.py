@@ -1,6 +1,5 @@
 """An ICC profile for a picture that names its colours by number (ITU-T H.273) instead."""
 
-import re
 import struct
 
 from thumbtrio.rendering.imaging.primaries import D50, REC_709, Chromaticities, to_xyz
@@ -11,9 +10,6 @@ HDR_TRANSFERS = PQ, HLG
 _SRGB_CURVE = 2.4, 1 / 1.055, 0.055 / 1.055, 1 / 12.92, 0.04045
 # The curves of television cameras are not here: screens show such pictures as they do sRGB.
 _GAMMAS = {4: 2.2, 5: 2.8, LINEAR: 1.0, 17: 2.6}
-_COLOUR_BOX = re.compile(rb"colrnclx\0(.)", re.DOTALL)
-# The boxes that describe a picture come before its data.
-_HEADER_BYTES = 2**16
 
 
 def profile_for(primaries: int, transfer: int = SRGB) -> bytes | None:
@@ -36,12 +32,6 @@ def matrix_profile(primaries: int | Chromaticities, gamma: float | None = None) 
         end += len(value)
     header = struct.pack(">I4xB3x12s12x4s28x12s48x", end, 4, b"mntrRGB XYZ ", b"acsp", _fixed(*D50))
     return b"".join((header, table, *tags.values()))
-
-
-def named_in_heif(source: bytes) -> bytes | None:
-    """The profile for the primaries that an AVIF or HEIC file names."""
-    match = _COLOUR_BOX.search(source, 0, _HEADER_BYTES)
-    return match and profile_for(ord(match[1]))
 
 
 def _fixed(*values: float) -> bytes:

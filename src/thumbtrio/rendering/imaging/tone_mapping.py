@@ -21,7 +21,7 @@ _WHITE_NITS, _PQ_PEAK_NITS, _HLG_PEAK_NITS = 203, 10_000, 1000
 _HLG_SYSTEM_GAMMA = 1.2
 _KNEE = 0.8
 # How fast a colour that is too bright for the screen pales, which is all that can show its light.
-_PALING = 0.1
+_PALING = 0.03
 # Infinity becomes this, which a sum of many still leaves finite.
 _BRIGHTEST = 1e6
 _LUMINANCE = numpy.array([0.2126, 0.7152, 0.0722], numpy.float32)
@@ -49,7 +49,9 @@ def tone_mapped(
     height, width, channels = samples.shape
     full = 1 if samples.dtype.kind == "f" else 2 ** (bits or 8 * samples.itemsize) - 1
     matrix = numpy.array(to_rec_709(primaries), numpy.float32)
+    # PQ and HLG have a peak of their own, so that all tiles of a picture get the same curve.
     probe = samples[:: 1 + height // _PROBE_SIDE, :: 1 + width // _PROBE_SIDE]
+    probe = probe if transfer == LINEAR else numpy.full((1, 1, 1), full)
     peak = float(_light(_signal(probe, full), transfer, matrix).max())
 
     mode = "RGB" if channels % 2 else "RGBA"

@@ -11,8 +11,6 @@ from thumbtrio.rendering.imaging.picture import Picture
 from thumbtrio.rendering.imaging.resizers.base import PIECE_BYTES_PER_PIXEL, PIECE_PIXELS
 
 TRUNCATED = "the file is truncated"
-# For AVIF and HEIC: the codec's planes, and two packed copies on their way to Pillow.
-HEIF_BYTES_PER_PIXEL = 14
 # The mode in which an opaque picture is resized, where that is not RGB.
 _RESIZABLE = {"1": "L", "L": "L", "CMYK": "CMYK"}
 
