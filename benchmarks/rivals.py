@@ -41,6 +41,21 @@ def full_decode(path: Path, sizes: Sequence[int], format: str, fit: bool = False
     return files
 
 
+def pillow_heif_once(
+    path: Path, sizes: Sequence[int], format: str, fit: bool = False
+) -> list[bytes]:
+    """One decode, and each size from the one before. It applies no profile, and does not pad."""
+    import pillow_heif
+    from PIL import Image
+
+    image, files = pillow_heif.open_heif(path).to_pillow(), {}
+    for size in sorted(sizes, reverse=True):
+        image.thumbnail((size, size), Image.Resampling.LANCZOS)
+        files[size] = io.BytesIO()
+        image.save(files[size], format, quality=QUALITY)
+    return [files[size].getvalue() for size in sizes]
+
+
 def _thumbnail(path: Path, size: int, fit: bool):
     import pyvips
 

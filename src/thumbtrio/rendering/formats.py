@@ -40,6 +40,10 @@ class SourceFormat:
     with_extension: Signature | None = attrs.field(default=None, kw_only=True)
 
 
+def _video(name: str, extensions: str, signature: bytes) -> SourceFormat:
+    return SourceFormat(name, "video", extensions, signature, "video", in_part=True)
+
+
 FORMATS = (
     SourceFormat("JPEG", "image", "jpg jpeg jpe jfif", rb"\xff\xd8\xff", "jpeg"),
     SourceFormat("PNG", "image", "png apng", rb"\x89PNG\r\n\x1a\n", "png"),
@@ -52,6 +56,14 @@ FORMATS = (
     SourceFormat(
         "HEIC", "image", "heic heif hif", rb"....ftyp(?:hei[cxms]|hev[cxms]|mif1|msf1)", "heic"
     ),
+    # After all others, some of which are made of the same boxes as MP4.
+    _video("MP4", "mp4 m4v mov 3gp 3g2", rb"....(?:ftyp|mdat)|\0...(?:moov|wide|free|skip|pnot)"),
+    _video("Matroska", "mkv webm", rb"\x1a\x45\xdf\xa3"),
+    _video("AVI", "avi", rb"RIFF....AVI "),
+    _video("MPEG-TS", "mts m2ts", rb"(?:G.{187}){5}|(?:....G.{187}){5}"),
+    _video("MPEG-PS", "mpg mpeg vob", rb"\0\0\x01\xba"),
+    _video("MPEG video", "m2v", rb"\0\0\x01\xb3"),
+    _video("WMV", "wmv asf", rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11"),
 )
 
 BY_EXTENSION = {extension: format for format in FORMATS for extension in format.extensions}

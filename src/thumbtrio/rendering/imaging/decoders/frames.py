@@ -1,6 +1,6 @@
 """What HEIC and video share: FFmpeg's decoders, and their frames as images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,8 @@ _TO_FULL_RANGE = [min(255, max(0, round((level - 16) * 255 / 219))) for level in
 _WIDE_PRIMARIES = REC_2020, 11, DISPLAY_P3
 # A reduced frame leaves at least this factor to Lanczos.
 LEFT_TO_LANCZOS = 1.5
+# FFmpeg's RGB, and Pillow's.
+CONVERTED_BYTES_PER_PIXEL = 10
 # Codecs work in whole blocks, so a frame may be this much wider and higher than its picture.
 _PADDING = 128
 _EXACT = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -63,11 +65,11 @@ def decode(
 
 
 def decode_alone(
-    codec: VideoCodecContext, packet: "av.Packet[Any]", size: Size
+    codec: VideoCodecContext, packets: "Iterable[av.Packet[Any]]", size: Size
 ) -> list[av.VideoFrame]:
-    """A packet that needs no other. The codec is drained, or it would wait for later ones."""
+    """Packets that need no others. The codec is drained, or it would wait for later ones."""
     codec.flush_buffers()
-    return decode(codec, packet, size) + decode(codec, None, size)
+    return [frame for packet in (*packets, None) for frame in decode(codec, packet, size)]
 
 
 @attrs.frozen
@@ -78,7 +80,7 @@ class Colours:
     is_full_range: bool
 
     @classmethod
-    def of(cls, frame: av.VideoFrame, usual_matrix: int) -> "Colours":
+    def of(cls, frame: av.VideoFrame, usual_matrix: int = BT_601_MATRIX) -> "Colours":
         """Encoders name the primaries and curves of old television at random, and mean sRGB."""
         return cls(
             frame.color_primaries if frame.color_primaries in _WIDE_PRIMARIES else REC_709,
@@ -110,6 +112,8 @@ class Converter:
                 raise ValueError(f"unsupported colour matrix {colours.matrix} (ITU-T H.273)")
             frame.colorspace = _MATRICES[colours.matrix]
             frame.color_range = ColorRange.JPEG if colours.is_full_range else ColorRange.MPEG
+        # Those are ours to apply, and FFmpeg refuses a frame with one that it does not know.
+        frame.color_primaries = frame.color_trc = UNSPECIFIED
         frame = self._reformatter.reformat(
             frame,
             *size,

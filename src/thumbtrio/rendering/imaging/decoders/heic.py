@@ -19,8 +19,6 @@ from thumbtrio.rendering.imaging.picture import Picture
 _CODECS = {b"hvc1": ("hevc", b"hvcC"), b"av01": ("libdav1d", b"av1C")}
 # Three 16-bit planes, and the codec's tables.
 _FRAME_BYTES_PER_PIXEL = 8
-# FFmpeg's RGB, and Pillow's.
-_CONVERTED_BYTES_PER_PIXEL = 10
 # From this reduction on, the edges of blocks are averaged away, so they need no smoothing.
 _UNFILTERED_REDUCTION = 4
 _ALPHA = Colours(frames.UNSPECIFIED, frames.UNSPECIFIED, frames.BT_601_MATRIX, is_full_range=True)
@@ -61,7 +59,7 @@ class _Heic(Decoder):
         converted = tile // reduction**2 if len(self._layout.tiles) == 1 else tile
         stored = sum(math.prod(layout.stored) for layout in self._layouts) // reduction**2
         has_copies = self.has_alpha or self._layout.size != self._layout.stored
-        decoding = tile * _FRAME_BYTES_PER_PIXEL + converted * _CONVERTED_BYTES_PER_PIXEL
+        decoding = tile * _FRAME_BYTES_PER_PIXEL + converted * frames.CONVERTED_BYTES_PER_PIXEL
         return super().memory(shrink) + decoding + 4 * stored * has_copies
 
     def decode(self, shrink: float) -> Picture:
@@ -107,7 +105,7 @@ class _Heic(Decoder):
 
     def _colours(self, frame: av.VideoFrame) -> Colours:
         """The boxes outrank the coded stream, where they say anything. Also sets `profile`."""
-        colours = Colours.of(frame, frames.BT_601_MATRIX)
+        colours = Colours.of(frame)
         if nclx := self._layout.nclx:
             coded = colours.primaries, colours.transfer, colours.matrix
             primaries, transfer, matrix = (
@@ -130,7 +128,7 @@ def _decoded(layout: Layout, reduction: int) -> Iterator[tuple[int, int, av.Vide
         setup = _setup(tile)
         if not codec or setup != last_setup:
             codec, last_setup = _open_codec(*setup, layout.tile_size, reduction), setup
-        decoded = frames.decode_alone(codec, av.Packet(tile.data()), layout.tile_size)
+        decoded = frames.decode_alone(codec, [av.Packet(tile.data())], layout.tile_size)
         if not decoded or decoded[0].is_corrupt:
             raise ValueError("a tile cannot be decoded")
         if decoded[0].width < across or decoded[0].height < down:
