@@ -78,6 +78,10 @@ class Mount:
         run("umount", self.path)
         self._release()
 
+    def break_connection(self):
+        """The mount stays, and every call on it fails."""
+        self._processes[-1].kill()
+
     def close(self):
         if self.is_mounted:
             run("umount", "--lazy", self.path)

@@ -18,6 +18,7 @@ def test_one_machine(solo):
     commands = shell(solo, ONE_MACHINE)
     assert commands.wait() == 0, commands.log
     assert solo.thumbnails() == {"a.jpg"}
+    assert solo.thumbnail("a.jpg")["CacheControl"] == "max-age=86400"
     assert (solo.folder / "THUMBS/256x256/a.jpg.webp").exists()
 
 

@@ -130,3 +130,20 @@ async def test_a_fleet_follows_an_amqp_queue(fleet, rabbitmq, bridge):
         body = notification(quote_plus(f"photos/{name}"), bucket=fleet.bucket.name)
         await bridge.run(send_amqp, rabbitmq.url, queue, body)
     await trio.to_thread.run_sync(eventually, lambda: fleet.thumbnails() == NAMES | {"old.jpg"})
+
+
+async def test_a_rename_that_is_announced_renders_nothing(solo, rabbitmq, bridge):
+    queue, data = uuid.uuid4().hex, picture()
+    await bridge.run(send_amqp, rabbitmq.url, queue)
+    solo.add("old.jpg", data)
+    await trio.to_thread.run_sync(solo.sync)
+    # This limit refuses any source that reaches a decoder.
+    flags = "--max-decoded-pixels", "1", "--rescan", "1h"
+    watch = solo.start("watch", "--notifications", f"{rabbitmq.url}?queue={queue}", *flags)
+    await trio.to_thread.run_sync(eventually, lambda: "[SCAN]" in watch.log)
+    solo.add("new.jpg", data)
+    solo.bucket.delete("photos/old.jpg")
+    halves = ("photos/old.jpg", "ObjectRemoved:Delete"), ("photos/new.jpg", "ObjectCreated:Copy")
+    bodies = [notification(*half, bucket=solo.bucket.name) for half in halves]
+    await bridge.run(send_amqp, rabbitmq.url, queue, *bodies)
+    await trio.to_thread.run_sync(eventually, lambda: solo.thumbnails() == {"new.jpg"})

@@ -6,8 +6,10 @@ import os
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
+from werkzeug.serving import make_server
 
 from tests.manual.pages import PAGES, PROJECT, SHELL_PATH, examples, promised_output
 from tests.support import picture
@@ -31,6 +33,7 @@ def test_the_folder_commands_run(library):
     [script] = examples("docs/folder.md", "sh")
     printed = shell(script.replace("PHOTOS", "photos"), library.base).splitlines()
     assert json.loads(printed[1])["current"] == 1
+    assert printed[-1] == "skipped raw/b.jpg: it is excluded"
     assert (library.out / "800x600/a.jpg.jpeg").exists()
     assert (library.base / "THUMBS/256x256/raw/b.jpg.webp").exists()
 
@@ -49,6 +52,35 @@ def test_the_python_examples_print_what_their_comments_say(page, tmp_path):
     code = "\n".join(examples(page, "python"))
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed.splitlines() == promised_output(code) != []
+
+
+@pytest.mark.slow
+def test_the_variants_are_made_and_described_as_shown(library):
+    page = "docs/applications.md"
+    library.add("trips/a.jpg", picture(size=(4032, 3024)))
+    (library.base / "thumbtrio.toml").write_text(*examples(page, "toml"))
+    printed = shell(examples(page, "sh")[0].replace("PHOTOS", "photos"), library.base)
+    line, shown = json.loads(printed.splitlines()[-1]), json.loads(*examples(page, "json"))
+    *avatars, card = line["thumbnails"]
+    assert [a["path"] for a in avatars] == ["avatar/trips/a.jpg.avif", "avatar/trips/a.jpg.jpeg"]
+    shown["thumbnails"][0] |= {"bytes": card["bytes"], "version": card["version"]}
+    assert line | {"thumbnails": [card]} == shown | {"thumbhash": line["thumbhash"]}
+
+
+@pytest.mark.slow
+def test_the_webhook_example_hears_of_a_source(library, monkeypatch, capsys):
+    page = "docs/applications.md"
+    make_key, command = examples(page, "sh")[1].splitlines()
+    secret = shell(f"{make_key}; echo $THUMBTRIO_WEBHOOK_SECRET", library.base).strip()
+    monkeypatch.setenv("THUMBTRIO_WEBHOOK_SECRET", secret)
+    exec(*examples(page, "python"), application := {"__name__": "application"})
+    server = make_server("127.0.0.1", 0, application["app"])
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    library.add("a.jpg")
+    command = command.replace("PHOTOS", "photos").replace("5000", str(server.port))
+    shell(f"no_proxy=localhost {command}", library.base)
+    server.shutdown()
+    assert capsys.readouterr().out == "thumbnail.ready a.jpg\n"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

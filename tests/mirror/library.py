@@ -150,4 +150,4 @@ class Library:
                 values = keywords.setdefault(word[2:].replace("-", "_"), [])
             else:
                 values.append(word)
-        return {name: values or True for name, values in keywords.items()}
+        return {name: v[0] if len(v) == 1 else v or True for name, v in keywords.items()}

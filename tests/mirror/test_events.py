@@ -1,6 +1,7 @@
 """`watch --json` and the webhook."""
 
 import subprocess
+from contextlib import asynccontextmanager
 from datetime import datetime
 
 import httpx
@@ -103,6 +104,19 @@ def test_a_webhook_needs_a_url_and_a_key(library, monkeypatch, url, secret, mess
     assert not library.out.exists()
 
 
+@asynccontextmanager
+async def sending(count, answer):
+    """That many events, on virtual time."""
+    receiver, transport = Receiver.parse("http://app/", SECRET), httpx.MockTransport(answer)
+    notices = [Notice(f"msg_{n}", "{}", "a.jpg", Result.GENERATED, 0) for n in range(count)]
+    async with (
+        open_sqlite_broker(None, QueuePolicy(prefetch=64).unbounded()) as broker,
+        open_webhook(broker, receiver, transport) as webhook,
+    ):
+        await broker.publish([notice.to_event() for notice in notices])
+        yield webhook
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("outage", ["down", "hangs"])
 async def test_a_days_outage_loses_no_event(autojump_clock, outage):
@@ -116,12 +130,18 @@ async def test_a_days_outage_loses_no_event(autojump_clock, outage):
         received.append(request.headers["webhook-id"])
         return httpx.Response(200)
 
-    notices = [Notice(f"msg_{n}", "{}", "a.jpg", Result.GENERATED, 0) for n in range(30)]
-    async with (
-        open_sqlite_broker(None, QueuePolicy(prefetch=64).unbounded()) as broker,
-        open_webhook(broker, Receiver.parse("http://app/", SECRET), httpx.MockTransport(answer)),
-    ):
-        await broker.publish([notice.to_event() for notice in notices])
+    async with sending(30, answer):
         await trio.sleep(day + 600)
-    assert sorted(received) == sorted(notice.id for notice in notices)
+    assert sorted(received) == sorted(f"msg_{number}" for number in range(30))
     assert len(attempts) < 3000
+
+
+@pytest.mark.parametrize(("seconds", "is_taken"), [(12, True), (3600, False)])
+async def test_sync_waits_for_a_slow_receiver_but_not_for_ever(autojump_clock, seconds, is_taken):
+    async def answer(request):
+        await trio.sleep(seconds)
+        return httpx.Response(200)
+
+    async with sending(40, answer) as webhook:
+        assert await webhook.flush() == is_taken
+    assert trio.current_time() < 60

@@ -143,3 +143,21 @@ def test_1100_nested_folders(library):
     finally:
         library.stop()
         subprocess.run(["rm", "-rf", library.source], check=True)  # shutil.rmtree recurses.
+
+
+@pytest.mark.parametrize("role", ["source", "out"])
+def test_watch_outlasts_a_share_whose_connection_breaks(library, mount, role):
+    if role == "out":
+        library.use_outside_folder()
+    disk = mount("sshfs", getattr(library, role))
+    library.add("a.jpg")
+    library.sync()
+    process = library.watch("--rescan", "0.5", "--json")
+    disk.break_connection()
+    eventually(lambda: "ERROR" in library.log.read_text())
+    disk.close()
+    disk.mount()
+    library.add("b.jpg")
+    eventually(lambda: library.events() or process.poll() is not None)
+    assert library.events() == [("thumbnail.ready", "b.jpg")], library.log.read_text()
+    assert library.thumbnails() == {"a.jpg", "b.jpg"}

@@ -88,3 +88,12 @@ def test_a_delete_that_is_refused_stays_reported_until_it_works(library):
     folder.chmod(0o755)
     assert library.sync() == {"unchanged": 1, "removed": 1}
     assert library.thumbnails() == {"kept.jpg"}
+
+
+def test_another_users_state_is_named(library):
+    library.add("a.jpg")
+    library.sync()
+    (library.out / ".thumbtrio-state").chmod(0)
+    for command in "sync", "status", "ls":
+        done = library.run(command)
+        assert (done.returncode, "The state is private" in done.stderr) == (2, True)

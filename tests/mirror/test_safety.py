@@ -33,6 +33,7 @@ def test_a_missing_root(synced):
     )
 
 
+@pytest.mark.slow
 def test_an_unreadable_root(synced):
     synced.source.chmod(0)
     assert refusal(synced) == (2, f"error: cannot read SOURCE {synced.source}: Permission denied\n")
@@ -81,6 +82,7 @@ def test_an_empty_root_is_believed_when_confirmed(library):
     assert library.thumbnails() == set()
 
 
+@pytest.mark.slow
 def test_a_bare_mount_point_gets_no_marker(library):
     library.flags += ["--state", library.base / "state"]
     library.add("a.jpg")
@@ -119,3 +121,9 @@ def test_status_before_any_run_creates_nothing(library):
     code, message = refusal(library, command="status")
     assert (code, "no thumbnails yet" in message) == (1, True)
     assert list(library.source.iterdir()) == []
+
+
+def test_a_blank_source_is_not_the_current_folder(library, monkeypatch):
+    monkeypatch.chdir(library.source)
+    library.source = ""
+    assert refusal(library) == (2, "error: SOURCE must not be blank\n")

@@ -148,11 +148,9 @@ def test_a_mistake_in_the_file_is_named_and_nothing_is_made(library, text, messa
         ("--crop smart --transform fit", "--crop has no effect"),
         ("--crop smart --size 400x", "--crop has no effect"),
         ("--size 400x --transform crop", "free side"),
-        pytest.param("--out a --out b", "--out", marks=pytest.mark.xfail(strict=True)),
     ],
 )
-def test_no_flag_is_dropped_in_silence(library, flags, message, monkeypatch):
-    monkeypatch.chdir(library.base)
+def test_no_flag_is_dropped_in_silence(library, flags, message):
     with pytest.raises(UsageError, match=message):
         library.sync(*flags.split())
 

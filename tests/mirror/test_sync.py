@@ -88,6 +88,7 @@ def test_new_settings_replace_our_files_and_no_others(library):
     assert library.status().outdated == 0
 
 
+@pytest.mark.slow
 def test_earlier_output_is_never_a_source(library):
     library.add("a.jpg")
     for out in ("first", "second", ".thumbs"):

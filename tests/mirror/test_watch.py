@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 
@@ -47,7 +48,7 @@ def test_a_folder_that_slipped_out_of_the_watch_is_soon_back_in(library):
     library.watch()
     album = library.source / "album"
     album.mkdir(0o300)  # It cannot be watched while it cannot be read.
-    eventually(lambda: "album/ cannot be read" in library.log.read_text())
+    eventually(lambda: "album/: cannot be read" in library.log.read_text())
     library.add("album/a.jpg")
     album.chmod(0o700)
     becomes(library, "first.jpg", "album/a.jpg")
@@ -112,3 +113,22 @@ def test_one_run_at_a_time_until_a_signal(library, number):
     os.killpg(process.pid, number)
     assert process.wait() == 0
     assert library.sync() == {"unchanged": 1}
+
+
+def test_watch_prunes_once_the_successors_exist(library):
+    library.add("a.jpg")
+    library.sync()
+    library.watch("--size", "64", "--prune")
+    becomes(library)
+    assert library.thumbnails("64x64") == {"a.jpg"}
+
+
+def test_watch_ends_when_the_reader_of_its_events_does(library):
+    library.add("a.jpg")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(library.command("watch", "--json", "--quiet"), **pipes) as process:
+        library.started.append(process)
+        process.stdout.readline()
+        process.stdout.close()
+        library.add("b.jpg")
+        assert (process.stderr.read(), process.wait()) == ("", 0)

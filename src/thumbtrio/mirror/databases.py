@@ -11,6 +11,7 @@ import trio
 from thumbtrio.brokers import MeteredBroker
 from thumbtrio.brokers.policy import QueuePolicy
 from thumbtrio.brokers.sqlite import open_sqlite_broker
+from thumbtrio.core.errors import UsageError
 from thumbtrio.mirror.state import check_state, locked_state
 from thumbtrio.records import Ledger
 from thumbtrio.records.sqlite import open_sqlite_ledger
@@ -62,5 +63,13 @@ class Databases:
         return open_sqlite_broker(self.path / name, policy, sync_to_disk=False)
 
     def _ledger_file(self) -> Path | None:
+        """Raises UsageError if that cannot be told."""
         files = (folder / LEDGER_FILE for folder in (self.path, self.former) if folder)
-        return next((file for file in files if file.is_file() and file.stat().st_size), None)
+        try:
+            return next((file for file in files if file.is_file() and file.stat().st_size), None)
+        except OSError as error:
+            advice = ". The state is private: run as the user who made it"
+            raise UsageError(
+                f"cannot read {error.filename}: {error.strerror}"
+                + advice * isinstance(error, PermissionError)
+            ) from None

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _MAX_FOLDER_SCANS = 64
 _REST_PER_SCAN = 10  # So that early rescans take at most a tenth of the time.
 _REUSE_WAIT = 30  # How long a busy queue can keep the thumbnails of a deleted source.
+_REORDERING = 1  # A rename in a bucket is a copy and a deletion, announced in either order.
 
 
 class Progress:
@@ -55,7 +56,7 @@ class Follower:
             if url := self._settings.notifications:
                 from thumbtrio.mirror.notifications import relay_notifications
 
-                services.start_soon(relay_notifications, self._pipeline, url)
+                services.start_soon(relay_notifications, self._pipeline, url, self._remove_later)
             services.start_soon(self._handle_removals)
             plan = first_plan
             while (presence := await self._mirror.presence()) is Presence.PRESENT:
@@ -131,10 +132,13 @@ class Follower:
             await self._feed([event for event in events if event.event_type == STORAGE_CREATED])
             gone = [event.resource_id for event in events if event.event_type != STORAGE_CREATED]
             folders = [address for address in addresses if address.endswith("/")]
-            self._gone |= dict.fromkeys(gone + folders)
-            self._has_gone.value = bool(self._gone)
+            self._remove_later(gone + folders)
             # Folders that move in quick succession can slip out of the watch.
             self._rescan_soon |= bool(folders)
+
+    def _remove_later(self, addresses: Sequence[str]) -> None:
+        self._gone |= dict.fromkeys(addresses)
+        self._has_gone.value = bool(self._gone)
 
     async def _handle_removals(self) -> None:
         """And changed folders. Both can wait a while, and so must not hold up the relay."""
@@ -147,6 +151,8 @@ class Follower:
             for folder in sorted(folders, key=(await self._are_empty(folders)).__contains__):
                 await self._scan(folder, Plan())
             if files := [address for address in addresses if not address.endswith("/")]:
+                if self._settings.notifications:
+                    await trio.sleep(_REORDERING)
                 await self._feeder.wait_worked_off(_REUSE_WAIT)
                 await self._feed([storage_deleted(address) for address in files])
                 # Removing the thumbnail of `a.jpg` can take that of `A.jpg`, its new name.

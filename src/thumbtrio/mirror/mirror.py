@@ -146,7 +146,8 @@ class Mirror:
             return presence
         intact = True
         if not self.marker.deployment:
-            intact = await storages.locations.state.has_records()
+            with suppress(UsageError):
+                intact = await storages.locations.state.has_records()
         else:
             with suppress(ServiceError):
                 marker = await storages.read_marker()

@@ -142,6 +142,8 @@ SCHEMES: dict[str, Scheme] = {"": Folder(), "s3": Bucket()}
 
 def find_location(role: str, text: str) -> Location:
     """Raises UsageError. Blocks."""
+    if not text:  # As from an unset variable. It would resolve to the current folder.
+        raise UsageError("SOURCE must not be blank")
     url = _URL.match(text.strip())
     try:
         return SCHEMES[url[1].lower() if url else ""].locate(role, text)

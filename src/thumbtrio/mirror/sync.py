@@ -65,7 +65,7 @@ async def run_sync(
                 counts.thumbnails_removed += await prune_orphans(mirror)
             finished = True
             if pipeline.webhook and not await pipeline.webhook.flush():
-                problem = pipeline.webhook.problem or "the receiver is slow"
+                problem = pipeline.webhook.problem
                 warnings.append(f"some events are kept for the next run with --webhook: {problem}")
         # Only now has the work in hand been counted.
         recorded = await recorded_reasons(mirror, last_scan.failed)

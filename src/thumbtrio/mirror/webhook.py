@@ -87,9 +87,12 @@ class Webhook:
 
     async def flush(self) -> bool:
         """Wait while the receiver takes events. Returns whether it took them all."""
-        with trio.move_on_after(_FLUSH_PATIENCE) as self._flushing:
-            await self.broker.wait_backlog([QUEUE_ID], 0)
-        return not self._flushing.cancelled_caught
+        while True:
+            with trio.move_on_after(_FLUSH_PATIENCE) as self._flushing:
+                await self.broker.wait_backlog([QUEUE_ID], 0)
+                return True
+            if self.problem:  # Else the receiver is only slow, and has until the timeout.
+                return False
 
     async def handle(self, delivery: Delivery) -> Outcome:
         return Outcome.of_all([await self._deliver(event) for event in delivery.events])
