@@ -197,6 +197,11 @@ async def test_a_read_checks_version_and_length_itself(scripted, s3):
     assert await code_of(s3.read(Resource("s3://b/a.jpg", "1"), 10)) is Code.OUT_OF_RANGE
 
 
+async def test_a_store_that_ignores_a_range_is_not_taken_at_its_word(scripted, s3):
+    scripted.script = [(200, "the whole object")]
+    assert await code_of(s3.read_range(Resource("s3://b/a.mp4", "1"), 4, 5)) is Code.UNIMPLEMENTED
+
+
 async def test_a_hanging_call_can_be_cancelled(scripted, s3):
     async with trio.open_nursery() as nursery:
         nursery.start_soon(s3.stat, "s3://b/a.jpg")

@@ -13,7 +13,7 @@ from tests.peers.base import GrpcPeer, Refusal, WebServer
 
 Value = wire.message_class("google.protobuf.Value")
 MIB = 2**20
-BODY, PUT = 1, 2
+BODY, REDIRECT, PUT = 1, 2, 2
 SIGNATURE = "X-Signature=do-not-log"
 _BATCH_CODES = ["", "INVALID_ARGUMENT", "NOT_FOUND", "PERMISSION_DENIED", "FAILED_PRECONDITION"]
 
@@ -35,7 +35,9 @@ class StoragePeer(GrpcPeer):
     services = wire.OBJECTS, wire.FOLDERS, wire.METADATA
 
     def __init__(self, *args, **options):
-        self.download = None  # "redirect" overrides the client's preference
+        self.download = None  # "redirect" or "body" overrides the client's preference
+        self.ranges = True  # whether signed URLs heed a Range header
+        self.downloaded = 0  # bytes that they have sent
         self.upload = None  # as does "redirect" or "multipart"
         self.part_sizes = 5 * MIB, 5 * 1024 * MIB
         self.list_identities = True
@@ -99,7 +101,8 @@ class StoragePeer(GrpcPeer):
         if current != identity:
             raise Refusal("FAILED_PRECONDITION", "At least one precondition did not hold")
         yield {"metadata": {"data_object_size": len(data)}}
-        if self.download or (request.download_preference != BODY and len(data) > MIB // 4):
+        asked = {BODY: "body", REDIRECT: "redirect"}.get(request.download_preference)
+        if (self.download or asked or ("redirect" if len(data) > MIB // 4 else "")) == "redirect":
             yield {"redirect": self._sign("GET", lambda _: ([], data))}
         else:
             yield from ({"chunk": {"chunk": chunk}} for chunk in _in_pages(data, MIB // 4))
@@ -272,7 +275,15 @@ class StoragePeer(GrpcPeer):
         if self.web_failures and (status := self.web_failures.pop(0)):
             return status, [], path.encode()
         action = self._signed.pop((method, path), None)
-        return (200, *action(body)) if action and headers["x-signed"] else (403, [], b"")
+        if not (action and headers["x-signed"]):
+            return 403, [], b""
+        status, (fields, reply) = 200, action(body)
+        if self.ranges and headers["range"]:
+            first, last = map(int, headers["range"].removeprefix("bytes=").split("-"))
+            fields = [("Content-Range", f"bytes {first}-{last}/{len(reply)}")]
+            status, reply = 206, reply[first : last + 1]
+        self.downloaded += len(reply)
+        return status, fields, reply
 
 
 def _written(identity):

@@ -2,6 +2,7 @@ import attrs
 import pytest
 
 from tests.peers.associations import MemoryAssociations
+from tests.simulation.clips import ClipRenderer
 from thumbtrio import Delivery, Specification
 from thumbtrio.core.variant import Variant
 from thumbtrio.pipeline.eligibility import Eligibility
@@ -15,7 +16,6 @@ from thumbtrio.pipeline.worker import Worker
 from thumbtrio.records.associated import AssociatedRecords
 from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.testing.faults import Faults
-from thumbtrio.testing.rendering import FakeRenderer
 from thumbtrio.testing.storage import MemoryStorage
 
 ROOT = "https://s.example/c/"
@@ -35,7 +35,7 @@ class Rig(Observer):
         """With no ledger, as on Omniverse."""
         self.storage, self.ledger, self.faults = MemoryStorage(), ledger, Faults()
         self.associations = MemoryAssociations()
-        self.renderer = FakeRenderer(seconds=1)
+        self.renderer = ClipRenderer(seconds=1)
         self.published, self.announced, self.reports, self.changes = [], [], [], []
         self.refusals = {}  # By width.
         storage, wrapped = self.faults.wrap(self.storage), ledger and self.faults.wrap(ledger)

@@ -1,7 +1,8 @@
 """Render processes whose decoder misbehaves on request.
 
 A source that starts with `RUN ` is Python, which the process runs in its decoder's place before it
-decodes a small picture. `install` puts this file where the process imports it as it starts.
+decodes a small picture. After `PART`, it has the open `file`, and may set `picture`.
+`install` puts this file where the process imports it as it starts.
 """
 
 import os
@@ -39,18 +40,27 @@ def render_processes(parent=None):
 def _misbehave():
     import socket  # noqa: F401
 
+    from thumbtrio.rendering.formats import SourceFormat
     from thumbtrio.rendering.imaging import conversion
 
-    real, identify = conversion.open_decoder, conversion.identify
+    real, real_identify = conversion.open_decoder, conversion.identify
+    in_part = SourceFormat("GIF", "video", "", None, "gif", in_part=True)
+
+    def identify(head, extension):
+        format = real_identify(GIF if head.startswith((b"RUN ", b"PART")) else head, extension)
+        return in_part if head.startswith(b"PART") else format
 
     def open_decoder(format, source):
-        if not format.in_part and source.startswith(b"RUN "):
+        if format.in_part and format.name == "GIF":
+            names = {"os": os, "file": source, "picture": GIF}
+            exec(source.read(1000)[4:].rstrip(b"\0"), names)
+            source = names["picture"]
+        elif not format.in_part and source.startswith(b"RUN "):
             exec(source[4:], {"os": os})
             source = GIF
         return real(format, source)
 
-    conversion.open_decoder = open_decoder
-    conversion.identify = lambda head, name: identify(GIF if head[:4] == b"RUN " else head, name)
+    conversion.open_decoder, conversion.identify = open_decoder, identify
 
 
 if __name__ == "sitecustomize":

@@ -57,7 +57,7 @@ def associations(channels, settings):
 class TestStorage(StorageConformance):
     @pytest.fixture(autouse=True, params=[None, "redirect", "multipart"])
     def _transfers(self, peer, request):
-        peer.download = peer.upload = request.param
+        peer.download, peer.upload = request.param and "redirect", request.param
         peer.list_identities = request.param is None
 
 
@@ -80,7 +80,7 @@ def entry(identity="t-1", thumbnail=THUMB):
 async def test_every_kind_of_transfer_keeps_its_secrets(storage, peer, caplog, mode, size):
     caplog.set_level(logging.DEBUG, "httpcore")
     caplog.set_level(logging.INFO)
-    peer.download = peer.upload = mode
+    peer.download, peer.upload = mode and "redirect", mode
     peer.part_sizes = MIB, MIB
     data = random.Random(size).randbytes(size)
     written = await storage.write(CAT, data, "image/jpeg")
@@ -98,6 +98,19 @@ async def test_a_failed_download_does_not_show_its_url(storage, peer, status, co
     with raises(code) as caught:
         await storage.read(Resource(CAT, peer.put(CAT, b"data")), 10)
     assert SIGNATURE not in repr(caught.value)
+
+
+async def test_a_range_costs_only_its_bytes(storage, peer):
+    version = Resource(CAT, peer.put(CAT, bytes(MIB) + b"tail"))
+    assert (await storage.read_range(version, MIB, 4), peer.downloaded) == (b"tail", 4)
+    assert not any("token" in str(headers) for headers in peer.web_requests)
+
+
+@pytest.mark.parametrize(("download", "ranges"), [("body", True), (None, False)])
+async def test_storage_that_has_no_ranges_says_so(storage, peer, download, ranges):
+    peer.download, peer.ranges = download, ranges
+    with raises(Code.UNIMPLEMENTED):
+        await storage.read_range(Resource(CAT, peer.put(CAT, bytes(MIB))), 5, 4)
 
 
 async def test_a_failed_multipart_upload_is_aborted(storage, peer):

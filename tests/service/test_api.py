@@ -193,6 +193,20 @@ def test_one_bad_specification_refuses_a_create_before_storage_is_asked(caller, 
     assert len(caller.storage.calls) == calls
 
 
+@pytest.mark.parametrize(
+    ("processor", "is_accepted"), [("VIDEO_TO_IMAGE", True), ("VIDEO_TO_VIDEO", False)]
+)
+def test_grpc_takes_a_video_to_an_image_only(caller, processor, is_accepted):
+    caller.storage.put(caller.source, b"x")
+    image = WIRE_IMAGE | {"processor_identity": f"PROCESSOR_IDENTITY_{processor}"}
+    create = {"resource_address": caller.source, "specifications": [{"image_to_image": image}]}
+    for code, _ in (
+        caller.rpc("CreateThumbnails", create),
+        caller.associate_by_rpc(specification={"image_to_image": image}),
+    ):
+        assert code == ("OK" if is_accepted else "INVALID_ARGUMENT")
+
+
 @pytest.mark.parametrize("field", WIRE_IMAGE)
 @pytest.mark.parametrize("value", [0, 9999])
 def test_grpc_refuses_unspecified_and_undefined_fields_by_name(caller, field, value):

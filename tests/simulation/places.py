@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from tests.peers.associations import MemoryAssociations
+from tests.simulation.clips import ClipRenderer
 from thumbtrio import Specification
 from thumbtrio.api.thumbnails.requests import AssociateRequest
 from thumbtrio.api.thumbnails.service import Thumbnails
@@ -31,7 +32,7 @@ from thumbtrio.mirror.status import run_status
 from thumbtrio.mirror.sync import run_sync
 from thumbtrio.mirror.watch import run_watch
 from thumbtrio.pipeline.caller import Caller
-from thumbtrio.pipeline.eligibility import Eligibility
+from thumbtrio.pipeline.eligibility import ALL_EXTENSIONS, Eligibility
 from thumbtrio.pipeline.layout import Layout
 from thumbtrio.pipeline.orchestrator import Orchestrator
 from thumbtrio.pipeline.policy import WritePolicy
@@ -41,7 +42,6 @@ from thumbtrio.pipeline.worker import Worker
 from thumbtrio.records.associated import AssociatedRecords
 from thumbtrio.records.association import Association
 from thumbtrio.records.bucket import BucketLedger
-from thumbtrio.testing.rendering import FakeRenderer
 
 ROOT, OUT = "mem://bucket/photos/", "mem://bucket/photos/.thumbs/"
 VARIANTS = [Variant(Specification(256, 256)), Variant(Specification(512, 512))]
@@ -104,7 +104,7 @@ class Folder:
         return open_storages(Locations(source, out, state), clock=trio.current_time)
 
     def _wiring(self, process):
-        renderer = process.wrap(FakeRenderer(seconds=self.world.random.random()))
+        renderer = process.wrap(ClipRenderer(seconds=self.world.random.random()))
         return functools.partial(
             wiring.Wiring,
             open_renderer=lambda *_: nullcontext(renderer),
@@ -210,7 +210,7 @@ class Omniverse:
     async def worker(self, process):
         api = _ThroughTheApi(self._orchestrator(process), self._caller(process), self.metadata)
         stores = Caller.over(process.wrap(self.world.storage), process.wrap(api), None).stores
-        renderer = process.wrap(FakeRenderer(seconds=self.world.random.random()))
+        renderer = process.wrap(ClipRenderer(seconds=self.world.random.random()))
         await self._consume(
             process, Worker(stores=stores, renderer=renderer, policy=WritePolicy([ROOT]))
         )
@@ -230,7 +230,7 @@ class Omniverse:
     def _orchestrator(self, process):
         return Orchestrator(
             layout=self.layout,
-            eligibility=Eligibility(self.layout.template),
+            eligibility=Eligibility(self.layout.template, ALL_EXTENSIONS),
             stores=self._caller(process).stores,
             publisher=_NotificationApi(process.wrap(self.world.broker)),
         )

@@ -8,6 +8,7 @@ import os
 
 import pytest
 
+from tests.simulation.clips import picture_of
 from tests.simulation.places import OUT, VARIANTS, Folder, Omniverse
 from tests.simulation.world import BYSTANDERS, SOURCES, simulate
 from thumbtrio.consumer.settlements import Settlements
@@ -45,7 +46,7 @@ def check(world):
 
 def check_source(world, source, stored):
     """Takes its thumbnails out of `stored`. Returns False if it should be reported as failed."""
-    data, record = world.truth.get(source), world.records[source]
+    data, record = picture_of(world.truth.get(source)), world.records[source]
     renders = data is not None and data not in REASONS
     expected, is_hand_made = [], False
     for variant, destination in zip(VARIANTS, world.destinations(source), strict=True):

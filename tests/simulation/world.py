@@ -7,6 +7,7 @@ import trio
 import trio.testing
 
 from tests.simulation.chaos import Process
+from tests.simulation.clips import clip
 from tests.simulation.places import RESCAN, ROOT, VARIANTS, Fleet, Folder, Omniverse
 from thumbtrio import Code, ServiceError, UsageError
 from thumbtrio.brokers.policy import QueuePolicy
@@ -18,8 +19,8 @@ from thumbtrio.records.sqlite import open_sqlite_ledger
 from thumbtrio.runtime.tasks import ungrouped
 from thumbtrio.testing.storage import MemoryStorage
 
-SOURCES = [ROOT + name for name in ("a.jpg", "trips/b%20c.png", "a.png")]
-BYSTANDERS = [ROOT + name for name in ("contract.pdf", "banana.jpg.txt", ".old/a.jpg")]
+SOURCES = [ROOT + name for name in ("a.jpg", "trips/b%20c.png", "a.png", "d.mp4", "e.mp4")]
+BYSTANDERS = [ROOT + name for name in ("contract.odt", "banana.jpg.txt", ".old/a.jpg")]
 CONTENTS = [b"cat", b"cat#retagged", b"dog", b"fox", b"corrupt", b"crash"]
 UNREADABLE = ROOT + "unreadable/"
 
@@ -55,6 +56,7 @@ class World:
         self.lossy = self.random.random() < 0.3
         self.storage = _Storage(content_identities=self.random.random() < 0.5)
         self.sources, self.truth = SOURCES, dict.fromkeys(BYSTANDERS, b"not ours")
+        self._favoured = SOURCES if self.random.random() < 0.7 else SOURCES[::-1]
         self.stormy = self.slow = True
         self.trouble = self.random.choice([0, 0.01, 0.05])
         self.history, self.violations = [], []
@@ -103,7 +105,7 @@ class World:
         async with trio.open_nursery() as notifications:
             for _ in range(self.random.randint(4, 16)):
                 await trio.sleep(self.random.choice([0, 0.1, 0.5, 1, 2, 20]) * self.random.random())
-                address = self.random.choice(SOURCES[: self.random.randint(1, 3)])
+                address = self.random.choice(self._favoured[: self.random.randint(1, len(SOURCES))])
                 event = self._change(address)
                 for _ in range(self.random.choice([0, 1, 2] if self.lossy else [1, 1, 2])):
                     notifications.start_soon(self._notify, event)
@@ -115,7 +117,8 @@ class World:
             self.truth.pop(address, None)
             self.storage.objects.pop(address, None)
             return storage_deleted(address)
-        self.truth[address] = self.random.choice(CONTENTS)
+        picture = self.random.choice(CONTENTS)
+        self.truth[address] = clip(picture) if address.endswith(".mp4") else picture
         return self._upload(address, self.truth[address])
 
     def _upload(self, address, data):

@@ -66,6 +66,7 @@ HELD = {
                 Entry(
                     Resource(OUT + "card/trips/a%20b.jpg.jpeg", "5-6-7-8", 1234),
                     *(CARD, "1-2-3-4", "origin", "9f2c41d07be3", 171, 128),
+                    sample=f"0+2,907+1:{DIGEST}",
                 ),
             ),
         ),

@@ -4,26 +4,22 @@ import weakref
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-import attrs
 import trio
-from blake3 import blake3
 
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.destinations import Destinations
+from thumbtrio.pipeline.eligibility import extension_of
 from thumbtrio.pipeline.observer import Observer
+from thumbtrio.pipeline.reading import Content, Parts, reading
+from thumbtrio.rendering.blocks import CACHE_BYTES
+from thumbtrio.rendering.formats import BY_EXTENSION, find_format
 from thumbtrio.rendering.protocol import Rendered, Renderer, Thumbnail
 from thumbtrio.runtime.budget import Budget, is_urgent
 
-_HASHED_IN_A_THREAD = 2**22
+_SMALL_BYTES = 2**20  # One read of this costs less than several of its parts.
 _LONGEST_WAIT = 5  # For another source with the same bytes, which may be stuck.
-
-
-@attrs.frozen
-class Content:
-    data: bytes = attrs.field(repr=False)
-    digest: str  # Blank where there is no ledger to keep it.
 
 
 class Contents:
@@ -43,15 +39,30 @@ class Contents:
 
     @asynccontextmanager
     async def read(self, source: Resource) -> AsyncIterator[Content]:
-        async with (self._urgent_memory if is_urgent() else self._memory).reserve(source.size):
-            with self._span("thumbnail.download"):
-                data = await self._stores.sources.read(source, self._renderer.limits.source_bytes)
-            if not self._stores.ledger:
-                yield Content(data, "")
-            elif len(data) < _HASHED_IN_A_THREAD:
-                yield Content(data, _digest(data))
-            else:
-                yield Content(data, await trio.to_thread.run_sync(_digest, data))
+        """Raises SourceChanged or ReadFailed, as does any later use of a source read in part."""
+        memory = self._urgent_memory if is_urgent() else self._memory
+        with_digest = bool(self._stores.ledger)
+        if parts := await self._open(source):
+            async with memory.reserve(CACHE_BYTES):
+                yield await Content.in_part(source, parts, with_digest)
+            return
+        most = self._renderer.limits.source_bytes
+        async with memory.reserve(source.size if source.size <= most else 0):
+            with self._span("thumbnail.download"), reading():
+                data = await self._stores.sources.read(source, most)
+            yield await Content.whole(source, data, with_digest)
+
+    async def _open(self, source: Resource) -> Parts | None:
+        """None if the source is to be read whole."""
+        if source.size <= min(_SMALL_BYTES, self._renderer.limits.source_bytes):
+            return None
+        extension = extension_of(source.address)
+        if (named := BY_EXTENSION.get(extension)) and not named.in_part:
+            return None
+        with self._span("thumbnail.download"):
+            parts = await Parts.open(self._stores.sources, source)
+        format = parts and find_format(await parts.read(range(1)), extension)
+        return None if format and not format.in_part else parts
 
     @asynccontextmanager
     async def one_at_a_time(self, content: Content) -> AsyncIterator[None]:
@@ -83,6 +94,7 @@ class Contents:
                     look in wanted
                     and look not in found
                     and entry.source_identity == record.identity
+                    and await content.has(entry.sample)
                 ):
                     blob = await self._stores.outputs.stat(entry.thumbnail.address)
                     if look and (data := await self._destinations.read_intact(entry, blob)):
@@ -94,10 +106,5 @@ class Contents:
 
     async def render(self, content: Content, wanted: Sequence[Specification]) -> Rendered:
         with self._span("thumbnail.convert"):
-            if self._stores.ledger:
-                return await self._renderer.convert(content.data, wanted)
-            return Rendered(None, await self._renderer.render(content.data, wanted))
-
-
-def _digest(data: bytes) -> str:
-    return blake3(data).hexdigest()
+            with_facts = bool(self._stores.ledger)
+            return await self._renderer.convert(content.data, wanted, content.extension, with_facts)

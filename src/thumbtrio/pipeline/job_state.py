@@ -48,6 +48,10 @@ class JobError:
         stage = Stage.CREDENTIAL if error.code is Code.UNAUTHENTICATED else stage
         return cls(stage, error.message, error.retryable)
 
+    @classmethod
+    def skipping(cls, reason: str) -> "JobError":
+        return cls(Stage.DECODE, reason, False, Cause.UNSUPPORTED, skipped=True)
+
     @property
     def final(self) -> bool:
         """The source's bytes are the cause, so only new bytes or a new renderer can help."""

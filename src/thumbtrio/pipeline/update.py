@@ -7,15 +7,15 @@ from typing import Self, TypeVar
 import attrs
 
 from thumbtrio.core.addresses import Resource
-from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.core.specification import Specification
-from thumbtrio.pipeline.contents import Content, Contents
+from thumbtrio.pipeline.contents import Contents
 from thumbtrio.pipeline.destinations import Destinations, version_of
 from thumbtrio.pipeline.draft import Draft
 from thumbtrio.pipeline.eligibility import Refusal, extension_of
 from thumbtrio.pipeline.job_state import JobError, JobState, State, failing, in_state
 from thumbtrio.pipeline.observer import Observer, Result, Stage
 from thumbtrio.pipeline.policy import WritePolicy
+from thumbtrio.pipeline.reading import Content, ReadFailed, reading
 from thumbtrio.pipeline.stores import Stores
 from thumbtrio.records.record import Entry, Failure, is_same_version
 from thumbtrio.rendering.protocol import Cause, RenderError, Thumbnail
@@ -24,10 +24,6 @@ from thumbtrio.rendering.signature import is_signed
 T = TypeVar("T", Entry, Failure)
 
 MAX_CRASHES = 3
-
-
-class SourceChanged(Exception):
-    """The version that the visit found is gone already."""
 
 
 @attrs.frozen(kw_only=True)
@@ -79,7 +75,12 @@ class Update:
             for job in in_state(self._jobs, State.UNCHECKED):
                 with failing([job], Stage.UPLOAD):
                     await self._check(job)
-            thumbnails = await self._obtain(in_state(self._jobs, State.NEEDED))
+            needed, thumbnails = in_state(self._jobs, State.NEEDED), []
+            try:
+                thumbnails = await self._obtain(needed)
+            except ReadFailed as failed:
+                for job in needed:
+                    self._refuse(job, failed.error)
         for job, thumbnail, result in thumbnails:
             with failing([job], Stage.UPLOAD):
                 await self._write(job, thumbnail, result)
@@ -102,22 +103,28 @@ class Update:
         if not self._context.stores.ledger:
             return True
         if record.identity != identity:
-            content = await self._read() if record.digest else None
-            if isinstance(content, JobError) and not content.final:
-                for job in in_state(self._jobs, State.UNCHECKED):
-                    job.fail(content)
-                return False
-            has_same_bytes = isinstance(content, Content) and content.digest == record.digest
+            try:
+                has_same_bytes = await self._has_same_bytes()
+            except ReadFailed as failed:
+                if not failed.error.final:
+                    for job in in_state(self._jobs, State.UNCHECKED):
+                        job.fail(failed.error)
+                    return False
+                has_same_bytes = False
             if has_same_bytes or is_same_version(record.identity, identity):
-                draft.update(
-                    entries=_carried_over(record.entries, record.identity, identity),
-                    failures=_carried_over(record.failures, record.identity, identity),
-                )
+                draft.update(entries=_carried_over(record.entries, record.identity, identity))
+                # A failure keeps no sample, so its cause may lie in a part that has changed.
+                if not (isinstance(self._content, Content) and self._content.sample()):
+                    draft.update(failures=_carried_over(record.failures, record.identity, identity))
             else:
                 draft.update(digest="", facts=None)
         if (record.identity, record.folders) != (identity, self._source.origin.folders):
             draft.update(identity=identity, folders=self._source.origin.folders)
         return True
+
+    async def _has_same_bytes(self) -> bool:
+        record = self._draft.record
+        return bool(record.digest) and await (await self._read()).is_that_of(record)
 
     async def _check(self, state: JobState) -> None:
         job, record = state.job, self._draft.record
@@ -162,10 +169,7 @@ class Update:
         migrated = [e for e in draft.record.entries if self._lacks_details(e)]
         if not jobs and not migrated:
             return []
-        if isinstance(content := await self._read(), JobError):
-            for job in jobs:
-                self._refuse(job, content)
-            return []
+        content = await self._read()
         await self._until_saved.enter_async_context(contents.one_at_a_time(content))
         may_copy = [job.job.specification for job in jobs if not job.job.force]
         facts, copies = await contents.copies(content, may_copy)
@@ -190,27 +194,25 @@ class Update:
                 )
         return obtained
 
-    async def _read(self) -> Content | JobError:
-        """Reads at most once."""
+    async def _read(self) -> Content:
+        """Reads at most once. Raises ReadFailed."""
         if self._content is None:
             try:
-                reading = self._context.contents.read(self._source)
-                self._content = await self._in_memory.enter_async_context(reading)
-                is_output = self._context.policy.is_output
-                if (
-                    is_output
-                    and is_signed(self._content.data)
-                    and await is_output(self._source.address)
-                ):
-                    reason = Refusal.MATCHES_TEMPLATE.value
-                    self._content = JobError(
-                        Stage.DECODE, reason, False, Cause.UNSUPPORTED, skipped=True
-                    )
-            except ServiceError as error:
-                if error.code is Code.NOT_FOUND:
-                    raise SourceChanged from None
-                self._content = JobError.of(Stage.DOWNLOAD, error)
+                opening = self._context.contents.read(self._source)
+                self._content = await self._in_memory.enter_async_context(opening)
+                await self._check_is_source(self._content)
+            except ReadFailed as failed:
+                self._content = failed.error
+        if isinstance(self._content, JobError):
+            raise ReadFailed(self._content)
         return self._content
+
+    async def _check_is_source(self, content: Content) -> None:
+        is_output, data = self._context.policy.is_output, content.data
+        if is_output and isinstance(data, bytes) and is_signed(data):
+            with reading():
+                if await is_output(self._source.address):
+                    raise ReadFailed(JobError.skipping(Refusal.MATCHES_TEMPLATE.value))
 
     def _refuse(self, job: JobState, error: JobError) -> None:
         if error.cause in (Cause.CRASHED, Cause.TIMED_OUT):
@@ -235,6 +237,7 @@ class Update:
         with self._context.observer.span("thumbnail.upload"):
             await self._destinations.check_replaceable(state.job, self._draft.record)
             entry = await self._destinations.write(state.job, self._source, thumbnail)
+        entry = attrs.evolve(entry, sample=(await self._read()).sample())
         self._draft.put(entry)
         if self._draft.written is not Result.GENERATED:
             self._draft.written = result

@@ -13,8 +13,9 @@ from thumbtrio.core.errors import ServiceError
 from thumbtrio.pipeline.draft import Draft
 from thumbtrio.pipeline.job_state import JobError, JobState, State, failing, in_state
 from thumbtrio.pipeline.observer import Result, Stage
+from thumbtrio.pipeline.reading import SourceChanged
 from thumbtrio.pipeline.sweep import sweep
-from thumbtrio.pipeline.update import SourceChanged, Update, WorkerContext
+from thumbtrio.pipeline.update import Update, WorkerContext
 from thumbtrio.records.record import Failure, Record
 
 MAX_LOOKS = 8

@@ -84,7 +84,7 @@ def _encode_entry(entry: Entry) -> dict[str, Any]:
         "version": entry.version,
         "width": entry.width,
         "height": entry.height,
-    }
+    } | ({"sample": entry.sample} if entry.sample else {})
 
 
 def _decode_entry(stored: Mapping[str, Any]) -> Entry:
@@ -96,6 +96,7 @@ def _decode_entry(stored: Mapping[str, Any]) -> Entry:
         stored["version"],
         stored["width"],
         stored["height"],
+        sample=stored.get("sample", ""),
     )
 
 

@@ -15,7 +15,8 @@ from thumbtrio.records.association import Association
 class Entry:
     """A thumbnail, and the version and origin of the source that it was made for.
 
-    `version` is a digest of its bytes. On Omniverse, callers of the API can write entries:
+    `version` is a digest of its bytes. If its source was read in part, `sample` says which blocks
+    it was made from, and what they held. On Omniverse, callers of the API can write entries:
     `association` is then the entry as stored, and `variant` only what it claims.
     """
 
@@ -27,6 +28,7 @@ class Entry:
     width: int = attrs.field(default=0, eq=False)
     height: int = attrs.field(default=0, eq=False)
     association: Association | None = attrs.field(default=None, eq=False)
+    sample: str = ""
 
     @classmethod
     def of(cls, association: Association) -> Self:

@@ -2,7 +2,9 @@
 
 protocol    what the pipeline needs: limits, results and errors
 formats     the table of source formats, and how a file is told
+blocks      the units in which a source is read in part
 pool        processes that can be killed and replaced; the parent imports no image library
+turns       which of them run, and which wait
 process     the parent's handle on one of them; child and work are its other side
 messages    what passes between the two
 sandbox     what a render process gives up

@@ -2,7 +2,8 @@
 
 It reads one pickled job at a time from the socket that is its standard input. The source waits in
 the file whose descriptor is the first argument. Each answer is a length and that many bytes: none
-once it has started, and for each job none as it begins, then the reply.
+once it has started, and for each job none as it begins, then the reply. Before that, it may
+ask for blocks of the source, and is sent their length once they are in the file.
 """
 
 import gc
@@ -21,6 +22,11 @@ def main() -> None:
         def answer(data: bytes = b"") -> None:
             answers.writelines((len(data).to_bytes(8), data))
             answers.flush()
+
+        def ask(request: bytes) -> int:
+            answer(request)
+            length: int = pickle.load(jobs)
+            return length
 
         gc.disable()  # Imports make no garbage worth the time to look for it.
         try:
@@ -41,7 +47,7 @@ def main() -> None:
         while jobs.peek(1):
             job = pickle.load(jobs)
             answer()
-            answer(work.run(job, int(sys.argv[1])))
+            answer(work.run(job, int(sys.argv[1]), ask))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,13 @@ from typing import Literal, get_args
 
 import attrs
 
+from thumbtrio.rendering.blocks import BLOCK_BYTES
 from thumbtrio.rendering.protocol import Cause, RenderError
 
 Kind = Literal["image", "raw", "video", "document"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
-HEAD_BYTES = 2**16
+HEAD_BYTES = BLOCK_BYTES
 # A pattern for the start of a file, or a test of its first HEAD_BYTES that never raises.
 Signature = bytes | Callable[[bytes], bool]
 

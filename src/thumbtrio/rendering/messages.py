@@ -12,6 +12,7 @@ import attrs
 
 from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import Specification
+from thumbtrio.rendering.blocks import MAX_REQUEST, count_blocks
 from thumbtrio.rendering.formats import KINDS
 from thumbtrio.rendering.protocol import Cause, Limits, Rendered, RenderError, Thumbnail
 
@@ -21,13 +22,18 @@ _MAX_SIDE = 2**32
 
 @attrs.frozen
 class Job:
-    """`length` is the source's. The job may use `memory` bytes."""
+    """`length` is the source's. The job may use `memory` bytes.
+
+    A source that is read `in_part` stays with the parent, which is asked for its blocks.
+    """
 
     length: int
     specifications: tuple[Specification, ...]
     limits: Limits
     with_facts: bool
     memory: int
+    extension: str = ""
+    in_part: bool = False
 
     @property
     def max_header_bytes(self) -> int:
@@ -39,7 +45,10 @@ class Job:
 Reply = Rendered | int
 
 
-def pack(reply: Reply) -> bytes:
+def pack(reply: Reply | range) -> bytes:
+    """A range is a request for those blocks, after which the job goes on."""
+    if isinstance(reply, range):
+        return b"[%d, %d]\n" % (reply.start, reply.stop)
     if isinstance(reply, int):
         return b"%d\n" % reply
     header = {
@@ -57,7 +66,7 @@ def _describe(result: Thumbnail | RenderError) -> list[Any]:
     return [len(result.data), result.width, result.height]
 
 
-def unpack(data: bytes, job: Job) -> Reply:
+def unpack(data: bytes, job: Job) -> Reply | range:
     """Raises ValueError for anything but an answer to `job`."""
     start = data.index(b"\n", 0, job.max_header_bytes) + 1
     try:
@@ -67,6 +76,9 @@ def unpack(data: bytes, job: Job) -> Reply:
     match header:
         case int(needed) if job.memory < needed <= job.limits.memory_bytes:
             return needed
+        case [int(first), int(stop)] if job.in_part:
+            if 0 <= first < stop <= min(first + MAX_REQUEST, count_blocks(job.length)):
+                return range(first, stop)
         case {"error": list(error)}:
             return Rendered.failed(_error(error), len(job.specifications))
         case {"facts": facts, "results": list(entries)} if len(entries) == len(job.specifications):

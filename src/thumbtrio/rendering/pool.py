@@ -1,16 +1,18 @@
-"""Who renders next, in which process, and with how much memory."""
+"""Runs each job in a process, with the memory that it needs and the blocks that it asks for."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
+from typing import cast
 
 import attrs
 import trio
 
 from thumbtrio.core.specification import Specification
-from thumbtrio.rendering.memory import MIB, exhausted
+from thumbtrio.rendering.memory import exhausted
 from thumbtrio.rendering.messages import Job, Reply
 from thumbtrio.rendering.process import RenderProcess
 from thumbtrio.rendering.protocol import (
+    BlockSource,
     Cause,
     Limits,
     Rendered,
@@ -19,13 +21,7 @@ from thumbtrio.rendering.protocol import (
     Thumbnail,
     listed,
 )
-from thumbtrio.runtime.budget import Budget
-
-# Seconds for which a job runs before it makes way for others. Nearly all end within the first.
-_FIRST_SLICE, _LATER_SLICE = 0.7, 0.25
-# This fits in the memory that a process keeps anyway, so a job that needs no more never waits
-# for a large one to end.
-_SMALL_JOB_BYTES = 64 * MIB
+from thumbtrio.rendering.turns import Turns
 
 
 @asynccontextmanager
@@ -47,31 +43,31 @@ class _Pool:
     def __init__(self, jobs: int, limits: Limits) -> None:
         self.limits = limits
         self._jobs = jobs
-        self._cores = Budget(jobs)
-        # Only so many slow jobs queue for a core at once, so a new job is never far from one.
-        self._slow_jobs = trio.Semaphore(jobs)
-        # Large jobs and paused ones reserve from it, so it also bounds the number of processes.
-        self._budget = Budget(limits.memory_bytes)
-        self._small = min(_SMALL_JOB_BYTES, max(1, limits.memory_bytes // max(1, jobs)))
+        self._turns = Turns(jobs, limits.memory_bytes)
         self._idle: list[RenderProcess] = []
 
     async def render(
         self, source: bytes, specifications: Sequence[Specification]
     ) -> Sequence[Thumbnail | RenderError]:
-        return (await self._convert(source, specifications, with_facts=False)).results
+        return (await self.convert(source, specifications, with_facts=False)).results
 
-    async def convert(self, source: bytes, specifications: Sequence[Specification]) -> Rendered:
-        return await self._convert(source, specifications, with_facts=True)
-
-    async def _convert(
-        self, source: bytes, specifications: Sequence[Specification], with_facts: bool
+    async def convert(
+        self,
+        source: bytes | BlockSource,
+        specifications: Sequence[Specification],
+        extension: str = "",
+        with_facts: bool = True,
     ) -> Rendered:
         wanted = listed(specifications)
+        if isinstance(source, bytes | bytearray | memoryview):
+            length, whole = len(source), len(source)
+        else:
+            length, whole = source.size, 0
         # Its process needs two copies of a source just to read the header.
-        memory = min(max(self._small, 2 * len(source)), self.limits.memory_bytes)
-        job = Job(len(source), wanted, self.limits, with_facts, memory)
+        memory = min(max(self._turns.small, 2 * whole), self.limits.memory_bytes)
+        job = Job(length, wanted, self.limits, with_facts, memory, extension, length > whole)
         try:
-            self.limits.check_source(len(source))
+            self.limits.check_source(whole)
             # Only the process can read a header. If the job needs more, it names the amount.
             while isinstance(reply := await self._run(source, job), int):
                 job = attrs.evolve(job, memory=reply)
@@ -84,36 +80,26 @@ class _Pool:
             return Rendered.failed(failure, len(wanted))
         return reply
 
-    async def _run(self, source: bytes, job: Job) -> Reply:
-        async with AsyncExitStack() as held, AsyncExitStack() as core:
-            is_reserved = job.memory > self._small
-            if is_reserved:
-                await held.enter_async_context(self._budget.reserve(job.memory))
-            await core.enter_async_context(self._cores.reserve(1))
-            async with self._borrow() as process:
-                await process.begin(source, job)
-                # Only the time that it runs counts towards its limit.
-                left, seconds = self.limits.seconds, _FIRST_SLICE
-                while (reply := await process.wait(min(seconds, left))) is None:
-                    left, seconds = left - seconds, _LATER_SLICE
-                    if left <= 0:
-                        raise self.limits.timed_out()
-                    if not self._others_wait():
-                        continue
-                    if is_reserved := is_reserved or await self._try_to_reserve(job, held):
-                        with process.paused():
-                            await core.aclose()
-                            await core.enter_async_context(self._slow_jobs)
-                            await core.enter_async_context(self._cores.reserve(1))
-        return reply
-
-    def _others_wait(self) -> bool:
-        return self._cores.has_waiters or self._slow_jobs.statistics().tasks_waiting > 0
-
-    async def _try_to_reserve(self, job: Job, held: AsyncExitStack) -> bool:
-        with trio.move_on_after(0) as would_wait:
-            await held.enter_async_context(self._budget.reserve(job.memory))
-        return not would_wait.cancelled_caught
+    async def _run(self, source: bytes | BlockSource, job: Job) -> Reply:
+        async with self._turns.take(job.memory) as turn, self._borrow() as process:
+            await process.begin(b"" if job.in_part else cast(bytes, source), job)
+            turn.begin()
+            # Only the time that it runs counts towards its limit: no pause, and no read.
+            left = self.limits.seconds
+            while left > 0:
+                began, seconds = trio.current_time(), min(turn.seconds_left(), left)
+                reply = await process.wait(seconds)
+                left -= min(trio.current_time() - began, seconds)
+                if isinstance(reply, range):
+                    async with turn.idle():
+                        blocks = await cast(BlockSource, source).read(reply)
+                    process.supply(blocks)
+                elif reply is not None:
+                    return reply
+                elif left > 0 and await turn.must_make_way():
+                    with process.paused():
+                        await turn.make_way()
+            raise self.limits.timed_out()
 
     @asynccontextmanager
     async def _borrow(self) -> AsyncIterator[RenderProcess]:

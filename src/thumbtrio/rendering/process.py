@@ -10,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import trio
 
 from thumbtrio.rendering import memory
+from thumbtrio.rendering.blocks import MAX_PASSES, extent
 from thumbtrio.rendering.messages import Job, Reply, printable, unpack
 from thumbtrio.rendering.protocol import Cause, RenderError
 
@@ -78,7 +79,7 @@ class RenderProcess:
 
     async def begin(self, source: bytes, job: Job) -> None:
         """Return once the process is at work on `job`. No failure so far is the source's fault."""
-        self._job = job
+        self._job, self._bytes_left = job, MAX_PASSES * job.limits.source_bytes
         try:
             with trio.fail_after(_STARTUP_SECONDS):
                 if not self._ready:
@@ -98,13 +99,17 @@ class RenderProcess:
         except ValueError as error:
             raise _unusable(str(error)) from None
 
-    async def wait(self, seconds: float) -> Reply | None:
-        """The reply to the job, or None if it is not done within `seconds`."""
+    async def wait(self, seconds: float) -> Reply | range | None:
+        """The reply to the job, the blocks to `supply`, or None if neither comes in time."""
         job = self._job
         try:
             with trio.move_on_after(seconds):
                 reply = unpack(await self._receive(job.max_header_bytes + job.memory), job)
-                if job.length > _LARGE_BYTES:
+                if isinstance(reply, range):
+                    self._bytes_left -= extent(reply, job.length)[1]
+                    if self._bytes_left < 0:
+                        raise ValueError("it reads more than it may")
+                elif job.length > _LARGE_BYTES:
                     self._source_file.truncate(0)
                 return reply
         except (EOFError, ConnectionError):
@@ -113,6 +118,12 @@ class RenderProcess:
             message = f"the render process gave an invalid reply: {printable(str(error))}"
             raise RenderError(Cause.CRASHED, message) from None
         return None
+
+    def supply(self, blocks: bytes) -> None:
+        self._share(blocks)
+        # If it has died, `wait` says how. One that does not listen is left to run out of time.
+        with suppress(ConnectionError, BlockingIOError):
+            self._socket.send(pickle.dumps(len(blocks)))
 
     @contextmanager
     def paused(self) -> Iterator[None]:

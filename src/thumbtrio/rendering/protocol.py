@@ -16,7 +16,10 @@ class Limits:
     """What one source may cost. Each is checked before the work that it bounds."""
 
     source_bytes: int = setting(
-        byte_size, "Largest source file.", default="256MiB", variable="MAX_SOURCE_BYTES"
+        byte_size,
+        "Most bytes read of one source. A video, or the like, is read in part and may be larger.",
+        default="256MiB",
+        variable="MAX_SOURCE_BYTES",
     )
     pixels: int = setting(
         integer(1), "Most pixels in a source.", default="250000000", variable="MAX_DECODED_PIXELS"
@@ -108,6 +111,14 @@ class Rendered:
         return cls(None, [error] * count, error)
 
 
+class BlockSource(Protocol):
+    """A source that is read in part."""
+
+    size: int
+
+    async def read(self, blocks: range) -> bytes: ...
+
+
 class Renderer(Protocol):
     @property
     def limits(self) -> Limits: ...
@@ -120,5 +131,14 @@ class Renderer(Protocol):
         A bad source gives its error as every result; it is not raised.
         """
 
-    async def convert(self, source: bytes, specifications: Sequence[Specification]) -> Rendered:
-        """Like `render`, with the source's facts. With no specification, it finds only those."""
+    async def convert(
+        self,
+        source: bytes | BlockSource,
+        specifications: Sequence[Specification],
+        extension: str = "",
+        with_facts: bool = True,
+    ) -> Rendered:
+        """Like `render`, with the source's facts. With no specification, it finds only those.
+
+        `extension` tells formats apart where the content does not. What a read raises is raised.
+        """

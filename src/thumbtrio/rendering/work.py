@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
@@ -13,28 +14,40 @@ from PIL import Image
 from thumbtrio.core.specification import MAX_SIDE
 from thumbtrio.rendering.imaging import Conversion, decoders
 from thumbtrio.rendering.imaging.faults import OverAllowance
+from thumbtrio.rendering.imaging.source_file import OpenedSource
 from thumbtrio.rendering.memory import exhausted
 from thumbtrio.rendering.messages import Job, Reply, pack
 from thumbtrio.rendering.protocol import Rendered, RenderError
 from thumbtrio.rendering.version import LIBRARIES
 
 
-def run(job: Job, source_file: int) -> bytes:
-    """The packed reply."""
+def run(job: Job, source_file: int, ask: Callable[[bytes], int]) -> bytes:
+    """The packed reply. `ask` has the parent put blocks in the file, and returns their length."""
+
+    def fetch(blocks: range) -> bytes:
+        return os.pread(source_file, ask(pack(blocks)), 0)
+
     try:
+        if job.in_part:
+            return pack(_reply(job, OpenedSource(job.length, fetch, job.limits)))
         return pack(_reply(job, os.pread(source_file, job.length, 0)))
     except MemoryError:
         return pack(Rendered.failed(exhausted(), len(job.specifications)))
 
 
-def _reply(job: Job, source: bytes) -> Reply:
+def _reply(job: Job, source: bytes | OpenedSource) -> Reply:
     # Pillow's own check guards the few allocations that come before ours.
     Image.MAX_IMAGE_PIXELS = max(job.limits.pixels, MAX_SIDE**2)
     # The parent keeps the time, since only it knows how long we were paused.
     limits = attrs.evolve(job.limits, seconds=sys.float_info.max)
     try:
         conversion = Conversion(
-            source, job.specifications, limits, with_facts=job.with_facts, allowed=job.memory
+            source,
+            job.specifications,
+            limits,
+            extension=job.extension,
+            with_facts=job.with_facts,
+            allowed=job.memory,
         )
         return conversion.run() if conversion.memory <= job.memory else conversion.memory
     except RenderError as error:

@@ -54,6 +54,13 @@ class Storage(Protocol):
     async def read(self, version: Resource, max_bytes: int) -> bytes:
         """That version's bytes: NOT_FOUND if it is gone or replaced, OUT_OF_RANGE if too long."""
 
+    async def read_range(self, version: Resource, start: int, length: int) -> bytes:
+        """Some bytes that lie within that version: NOT_FOUND if it is gone or replaced.
+
+        UNIMPLEMENTED has the source read whole instead, if the byte limit allows.
+        """
+        raise no_ranges()
+
     async def write(
         self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN
     ) -> Resource:
@@ -92,6 +99,14 @@ class Storage(Protocol):
         `enters` is a hint: a folder whose address it refuses need not be listed.
         Use the generator with `contextlib.aclosing`.
         """
+
+
+def no_ranges() -> ServiceError:
+    return ServiceError(Code.UNIMPLEMENTED, "storage does not give part of a file")
+
+
+def range_header(start: int, length: int) -> dict[str, str]:
+    return {"Range": f"bytes={start}-{start + length - 1}"}
 
 
 def too_large(max_bytes: int) -> ServiceError:

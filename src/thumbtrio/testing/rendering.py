@@ -6,7 +6,15 @@ import trio
 
 from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import Specification
-from thumbtrio.rendering.protocol import Cause, Limits, Rendered, RenderError, Thumbnail
+from thumbtrio.rendering.blocks import count_blocks, requests_for
+from thumbtrio.rendering.protocol import (
+    BlockSource,
+    Cause,
+    Limits,
+    Rendered,
+    RenderError,
+    Thumbnail,
+)
 from thumbtrio.rendering.signature import signed
 
 _FACTS = Facts("image", 640, 480, "IAgCBYCIiIiIiIiIiIiIiIiIiIiI")
@@ -34,7 +42,16 @@ class FakeRenderer:
     ) -> Sequence[Thumbnail | RenderError]:
         return (await self.convert(source, specifications)).results
 
-    async def convert(self, source: bytes, specifications: Sequence[Specification]) -> Rendered:
+    async def convert(
+        self,
+        source: bytes | BlockSource,
+        specifications: Sequence[Specification],
+        extension: str = "",
+        with_facts: bool = True,
+    ) -> Rendered:
+        if not isinstance(source, bytes):
+            requests = requests_for(range(count_blocks(source.size)))
+            source = b"".join([await source.read(blocks) for blocks in requests])
         self.decoded.append(source)
         await trio.sleep(self._seconds)
         if source.startswith(b"corrupt"):

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import sys
 from collections.abc import AsyncGenerator, Callable
 
 import attrs
@@ -49,6 +50,9 @@ class MemoryStorage(Storage):
         if len(stored.data) > max_bytes:
             raise too_large(max_bytes)
         return stored.data
+
+    async def read_range(self, version: Resource, start: int, length: int) -> bytes:
+        return (await self.read(version, sys.maxsize))[start : start + length]
 
     async def write(
         self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN

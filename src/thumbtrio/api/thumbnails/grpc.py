@@ -32,6 +32,8 @@ LISTING = Listing("thumbnail", api.CREATE.service, "v1alpha", "/v1alpha/")
 # Workers associate whatever storage holds, and an escaped name can outgrow REST's limit.
 _MAX_WORKER_TEXT = 2**14
 _READ_TIMEOUT = 10
+# Either gives the same thumbnail: the source's content says what it is.
+_PROCESSORS = wire.ProcessorIdentity.IMAGE_TO_IMAGE, wire.ProcessorIdentity.VIDEO_TO_IMAGE
 
 _Created = runtime(wire.CreateThumbnailsResponse)
 _Listed = runtime(wire.GetThumbnailsResponse)
@@ -154,8 +156,9 @@ def _resource(message: wire.Resource | None) -> dict[str, Any]:
 def _image(message: wire.ImageToImageSpecification | None, field: str) -> dict[str, Any]:
     if message is None:
         raise invalid(f"{field}: must be image_to_image")
-    if message.processor_identity is not wire.ProcessorIdentity.IMAGE_TO_IMAGE:
-        raise invalid(f"{field}.image_to_image.processor_identity: must be IMAGE_TO_IMAGE")
+    if message.processor_identity not in _PROCESSORS:
+        problem = "must be IMAGE_TO_IMAGE or VIDEO_TO_IMAGE"
+        raise invalid(f"{field}.image_to_image.processor_identity: {problem}")
     required = dict.fromkeys(("encoding_format", "transform_type", "crop_strategy"), "UNSPECIFIED")
     optional = ("width", "height", "quality", "preserve_aspect_ratio")
     return required | _fields(message, *required, *optional)

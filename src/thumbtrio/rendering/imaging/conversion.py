@@ -12,7 +12,8 @@ from PIL import Image
 from thumbtrio.core.facts import Facts
 from thumbtrio.core.specification import MAX_SIDE, Format, Specification
 from thumbtrio.rendering import memory
-from thumbtrio.rendering.formats import identify
+from thumbtrio.rendering.blocks import CACHE_BYTES
+from thumbtrio.rendering.formats import HEAD_BYTES, identify
 from thumbtrio.rendering.imaging.decoders import open_decoder
 from thumbtrio.rendering.imaging.decoders.base import Decoder
 from thumbtrio.rendering.imaging.drawing import draw
@@ -20,6 +21,7 @@ from thumbtrio.rendering.imaging.encoders import encode
 from thumbtrio.rendering.imaging.faults import blame, failing_as
 from thumbtrio.rendering.imaging.geometry import Box, Plan, plan_for, turned
 from thumbtrio.rendering.imaging.picture import Picture
+from thumbtrio.rendering.imaging.source_file import OpenedSource
 from thumbtrio.rendering.imaging.thumbhash import GRID, sampled, thumbhash
 from thumbtrio.rendering.protocol import Cause, Limits, Rendered, RenderError, Thumbnail
 
@@ -44,13 +46,13 @@ class _Output(NamedTuple):
 class Conversion:
     """Construction reads only headers, and says in `memory` how many bytes `run` will need.
 
-    Both raise only RenderError. A bad specification fails only its own result.
+    Both raise RenderError, or what a read raised. A bad specification fails only its own result.
     `allowed` is the memory to which the process is held, if that is less than the limit.
     """
 
     def __init__(
         self,
-        source: bytes,
+        source: bytes | OpenedSource,
         specifications: Sequence[Specification],
         limits: Limits,
         *,
@@ -58,11 +60,10 @@ class Conversion:
         with_facts: bool = False,
         allowed: int | None = None,
     ) -> None:
-        limits.check_source(len(source))
         self._source, self._limits, self._with_facts = source, limits, with_facts
-        self._format = identify(source, extension)
         self._allowed = allowed or limits.memory_bytes
-        self.memory = 2 * len(source)
+        self.memory = 0
+        self._blaming(lambda: self._identify(extension))
         self._blaming(lambda: self._plan(specifications))
         limits.check("memory_bytes", self.memory, "the conversion needs {:,} bytes of memory")
 
@@ -82,9 +83,26 @@ class Conversion:
             if failure is error:
                 raise
             raise failure from error
+        finally:
+            if isinstance(self._source, OpenedSource) and self._source.error:
+                raise self._source.error
+
+    def _identify(self, extension: str) -> None:
+        source = self._source
+        if isinstance(source, bytes):
+            self._limits.check_source(len(source))
+            self._format = identify(source, extension)
+        else:
+            self._format = identify(source.open().read(HEAD_BYTES), extension)
+            if not self._format.in_part:
+                self._limits.check_source(source.size)
+                self._source = source = source.open().read()
+        self.memory = self._held = 2 * len(source) if isinstance(source, bytes) else CACHE_BYTES
 
     def _open_decoder(self) -> Decoder:
         source = self._source
+        if isinstance(source, OpenedSource):
+            return open_decoder(self._format, source.open())
         return open_decoder(self._format, io.BytesIO(source) if self._format.in_part else source)
 
     def _plan(self, specifications: Sequence[Specification]) -> None:
@@ -158,7 +176,7 @@ class Conversion:
             return 0
         with failing_as(Cause.CORRUPT, "damaged image"):
             width, height = (side / self._decoder.reduction(shrink) for side in self._size)
-            decoding = 2 * len(self._source) + self._decoder.memory(shrink)
+            decoding = self._held + self._decoder.memory(shrink)
         # The resizer's first pass shrinks only one side of the box.
         first_pass = max(
             max(width * plan.box.width * plan.size[1], height * plan.box.height * plan.size[0])

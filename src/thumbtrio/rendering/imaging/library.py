@@ -1,17 +1,23 @@
 """`thumbtrio.render`: a conversion in the calling thread."""
 
+import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 from thumbtrio.core.specification import Specification
+from thumbtrio.rendering.blocks import extent
 from thumbtrio.rendering.imaging.conversion import Conversion
+from thumbtrio.rendering.imaging.source_file import OpenedSource
 from thumbtrio.rendering.protocol import Limits, RenderError, Thumbnail, listed
 
 Source = bytes | bytearray | memoryview | os.PathLike[str] | BinaryIO
 
 _DEFAULT_LIMITS = Limits()
 _CHUNK_BYTES = 2**20
+_RANDOM_ACCESS = io.BufferedReader, io.BufferedRandom, io.BytesIO
 
 
 def render(
@@ -25,31 +31,50 @@ def render(
     """
     wanted = listed(specifications)
     thumbnails = []
-    is_path = isinstance(source, os.PathLike)
-    extension = os.path.splitext(source)[1][1:].lower() if is_path else ""  # type: ignore[arg-type]
-    conversion = Conversion(_bytes_of(source, limits), wanted, limits, extension=extension)
-    for result in conversion.run().results:
+    with _opened(source, limits) as (content, extension):
+        results = Conversion(content, wanted, limits, extension=extension).run().results
+    for result in results:
         if isinstance(result, RenderError):
             raise result
         thumbnails.append(result)
     return thumbnails
 
 
-def _bytes_of(source: Source, limits: Limits) -> bytes:
+@contextmanager
+def _opened(source: Source, limits: Limits) -> Iterator[tuple[bytes | OpenedSource, str]]:
+    """With its extension."""
     if isinstance(source, os.PathLike):
         with open(source, "rb") as file:
-            limits.check_source(os.fstat(file.fileno()).st_size)
-            return _read(file, limits)
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    if hasattr(source, "read"):
-        return _read(source, limits)
-    raise TypeError(f"source must be bytes, a Path or a binary file, not {type(source).__name__}")
+            yield _content(file, limits), Path(source).suffix[1:].lower()
+    elif isinstance(source, bytes | bytearray | memoryview):
+        yield bytes(source), ""
+    elif hasattr(source, "read"):
+        if not isinstance(source.read(0), bytes):
+            raise TypeError("source must be opened in binary mode")
+        yield _content(source, limits), ""
+    else:
+        kind = type(source).__name__
+        raise TypeError(f"source must be bytes, a Path or a binary file, not {kind}")
+
+
+def _content(file: BinaryIO, limits: Limits) -> bytes | OpenedSource:
+    # Seeking in other files, such as compressed ones, can mean reading them to the end.
+    if not (isinstance(file, _RANDOM_ACCESS) and file.seekable()):
+        return _read(file, limits)
+    origin = file.tell()
+    size = max(0, file.seek(0, os.SEEK_END) - origin)
+
+    def fetch(blocks: range) -> bytes:
+        start, length = extent(blocks, size)
+        file.seek(origin + start)
+        if len(data := file.read(length)) != length:
+            raise OSError("the file became shorter while it was read")
+        return data
+
+    return OpenedSource(size, fetch, limits)
 
 
 def _read(file: BinaryIO, limits: Limits) -> bytes:
-    if not isinstance(file.read(0), bytes):
-        raise TypeError("source must be opened in binary mode")
     chunks, length = [], 0
     while chunk := file.read(min(_CHUNK_BYTES, limits.source_bytes + 1 - length)):
         chunks.append(chunk)

@@ -61,8 +61,10 @@ def is_file(status: os.stat_result | None) -> bool:
     return status is not None and stat.S_ISREG(status.st_mode)
 
 
-def read_version(path: str, wanted: str, disk: Disk, folder: int | None = None) -> bytes | None:
-    """The bytes of the version `wanted`, or None if the file is not that from start to end."""
+def read_version(
+    path: str, wanted: str, disk: Disk, folder: int | None = None, part: range | None = None
+) -> bytes | None:
+    """The bytes of the version `wanted`, or None if the file is not that throughout the read."""
     try:
         opened = Descriptor(path, AS_FILE, folder)
     except OSError as error:
@@ -73,14 +75,20 @@ def read_version(path: str, wanted: str, disk: Disk, folder: int | None = None) 
         if not is_file(status := os.fstat(opened.fd)) or disk.identity(status) != wanted:
             return None
         with open(opened.fd, "rb", buffering=0, closefd=False) as file:
-            data = file.readall()
+
+            def read() -> bytes:
+                if part:
+                    return os.pread(opened.fd, len(part), part.start)
+                file.seek(0)
+                return file.readall()
+
+            data = read()
             if disk.identity(os.fstat(opened.fd)) == wanted:
                 return data
-            if not disk.invents_inodes or len(data) != status.st_size:
+            if not disk.invents_inodes or len(data) != len(part or range(status.st_size)):
                 return None
             # Until rclone has uploaded a file, reading it moves its time. The bytes must decide.
-            file.seek(0)
-            return data if file.readall() == data else None
+            return data if read() == data else None
 
 
 def make_folders(path: Path, mode: int = 0o777) -> None:

@@ -86,14 +86,14 @@ class OutputTree:
             raise
         return _resource(address_of(real + found[0]), found[1], self._disk()) if found else None
 
-    def read(self, path: str, wanted: str) -> bytes | None:
+    def read(self, path: str, wanted: str, part: range | None = None) -> bytes | None:
         parent, _, name = path.rpartition("/")
         if not (folder := self._open_if_present(parent)):
             return None
         with folder:
             if not is_file(status_of(name, folder.fd)):
                 return None
-            return read_version(name, wanted, self._disk(), folder.fd)
+            return read_version(name, wanted, self._disk(), folder.fd, part)
 
     def write(self, address: str, path: str, data: bytes, options: WriteOptions) -> Resource:
         return retry_if_removed(lambda: self._write(address, path, data, options))

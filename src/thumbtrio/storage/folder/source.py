@@ -74,9 +74,9 @@ class SourceTree:
             address, file.disk.identity(status), status.st_size, status.st_mtime, origin
         )
 
-    def read(self, path: str, wanted: str) -> bytes | None:
+    def read(self, path: str, wanted: str, part: range | None = None) -> bytes | None:
         file = self._find(path)
-        return read_version(self.root + file.path, wanted, file.disk) if file else None
+        return read_version(self.root + file.path, wanted, file.disk, part=part) if file else None
 
     def walk(self, top: str, enters: Callable[[str], bool]) -> Iterator[listing.Entries]:
         self._spellings.forget()

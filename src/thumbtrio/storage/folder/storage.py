@@ -47,15 +47,21 @@ class _Folder(Storage, Generic[Tree]):
         self._calls = calls
 
     async def read(self, version: Resource, max_bytes: int) -> bytes:
+        return await self._read(version, None, max_bytes)
+
+    async def read_range(self, version: Resource, start: int, length: int) -> bytes:
+        return await self._read(version, range(start, start + length), length)
+
+    async def _read(self, version: Resource, part: range | None, max_bytes: int) -> bytes:
         path = self._path(version.address)
         if not (parsed := _SIZE_AND_CHANGE_TIME(version.identity)):
             raise self._replaced(path)
-        if (size := int(parsed[1])) > max_bytes:
+        if (size := len(part) if part else int(parsed[1])) > max_bytes:
             raise too_large(max_bytes)
         await self._wait_until_readable(int(parsed[2]))
 
         def read() -> bytes | None:
-            return self._tree.read(path, version.identity)
+            return self._tree.read(path, version.identity, part)
 
         if (data := await self._call("read", path, read, alone=size > _SMALL_FILE)) is None:
             raise self._replaced(path)

@@ -1,6 +1,6 @@
 """Storage behind Omniverse's Storage API."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Any, Self
 
@@ -49,10 +49,14 @@ class OmniverseStorage(Storage):
         return version
 
     async def read(self, version: Resource, max_bytes: int) -> bytes:
+        return await self._read(lambda: self._transfers.read(version.identity, max_bytes))
+
+    async def read_range(self, version: Resource, start: int, length: int) -> bytes:
+        return await self._read(lambda: self._transfers.read_range(version.identity, start, length))
+
+    async def _read(self, attempt: Callable[[], Awaitable[bytes]]) -> bytes:
         try:
-            return await self._channel.persistently(
-                lambda: self._transfers.read(version.identity, max_bytes)
-            )
+            return await self._channel.persistently(attempt)
         except ServiceError as error:
             if error.code is Code.FAILED_PRECONDITION:  # S3's word for a version that was replaced
                 raise ServiceError(Code.NOT_FOUND, error.message) from None

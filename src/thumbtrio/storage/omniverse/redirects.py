@@ -1,13 +1,13 @@
 """Transfers that storage hands over to a signed URL.
 
 The URL is a credential, so no error or log shows it. It gets only the headers that storage names,
-and never our token.
+or a range, and never our token.
 """
 
 import logging
 import ssl
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import httpx
@@ -15,6 +15,7 @@ import httpx
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.rpc.storage_api import objects
 from thumbtrio.runtime.http import describe, http_client
+from thumbtrio.storage import no_ranges, range_header
 
 _GONE = {404, 410, 412}
 
@@ -25,14 +26,34 @@ def transfer_client(tls: ssl.SSLContext) -> httpx.AsyncClient:
 
 
 async def download(http: httpx.AsyncClient, redirect: Any, keep: Callable[[bytes], None]) -> None:
+    async with _get(http, redirect, {}) as response:
+        async for chunk in response.aiter_raw():
+            keep(chunk)
+
+
+async def download_range(http: httpx.AsyncClient, redirect: Any, start: int, length: int) -> bytes:
+    data = bytearray()
+    async with _get(http, redirect, range_header(start, length)) as response:
+        if response.status_code != httpx.codes.PARTIAL_CONTENT:
+            raise no_ranges()
+        async for chunk in response.aiter_raw():
+            data += chunk
+            if len(data) > length:
+                raise _failed("download", "it is longer than the range asked for")
+    return bytes(data)
+
+
+@asynccontextmanager
+async def _get(
+    http: httpx.AsyncClient, redirect: Any, more: dict[str, str]
+) -> AsyncIterator[httpx.Response]:
     with _hiding_the_url("download"):
-        url, headers = redirect.redirect_target_url, _headers(redirect)
+        url, headers = redirect.redirect_target_url, [*_headers(redirect), *more.items()]
         async with http.stream("GET", url, headers=headers) as response:
             if response.status_code in _GONE:
                 raise ServiceError(Code.NOT_FOUND, "that version is gone")
             _check(response, "download")
-            async for chunk in response.aiter_raw():
-                keep(chunk)
+            yield response
 
 
 async def upload(

@@ -12,7 +12,7 @@ from thumbtrio.rpc import storage_api as api
 from thumbtrio.rpc.channel import Channel
 from thumbtrio.rpc.messages import runtime
 from thumbtrio.rpc.storage_api import objects
-from thumbtrio.storage import too_large
+from thumbtrio.storage import no_ranges, too_large
 from thumbtrio.storage.omniverse import redirects
 
 _CHUNK_BYTES = 2**20
@@ -66,6 +66,23 @@ class Transfers:
         if declared not in (None, size := content.size):
             raise ServiceError(Code.DATA_LOSS, f"storage sent {size:,} of {declared:,} bytes")
         return b"".join(content.chunks)
+
+    async def read_range(self, identity: str, start: int, length: int) -> bytes:
+        """The API has no ranges, but the web server behind a redirect usually has."""
+        channel, redirect = self.channel, objects.DownloadPreference.REDIRECT
+        request = _ReadRequest(
+            resource_identity={"encoded_identity": identity}, download_preference=redirect
+        )
+        with channel.deadline():
+            async with channel.stream(api.READ, request, end=True, timed=True) as stream:
+                async for reply in stream:
+                    if reply.HasField("redirect"):
+                        return await redirects.download_range(
+                            self._http, reply.redirect, start, length
+                        )
+                    if reply.HasField("chunk"):
+                        break
+        raise no_ranges()
 
     async def write(self, address: str, data: bytes) -> str:
         """Returns the identity of the version written."""

@@ -135,7 +135,7 @@ class Client:
                 proxy=route.proxy,
                 ssl=route.tls,
             ) as response:
-                limit = request.max_bytes if response.status == 200 else _MAX_REPLY_BYTES
+                limit = request.max_bytes if response.status < 300 else _MAX_REPLY_BYTES
                 body = b"" if request.method == "HEAD" else await _read(response, limit)
                 etag = response.headers.get("ETag", "").strip('"')
                 return Reply(

@@ -12,9 +12,9 @@ import trio
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.errors import Code, ServiceError
 from thumbtrio.runtime.bridge import Bridge
-from thumbtrio.storage import PLAIN, Page, Storage, WriteOptions
+from thumbtrio.storage import PLAIN, Page, Storage, WriteOptions, no_ranges, range_header
 from thumbtrio.storage.s3 import keys
-from thumbtrio.storage.s3.client import Client, Request, create_http_session
+from thumbtrio.storage.s3.client import Client, Reply, Request, create_http_session
 
 _LAST_CHARACTER = "\U0010ffff"
 
@@ -33,13 +33,24 @@ class S3Storage(Storage):
         return Resource(address, reply.etag, reply.length, mktime_tz(modified) if modified else 0)
 
     async def read(self, version: Resource, max_bytes: int) -> bytes:
-        condition = {"If-Match": f'"{version.identity}"'}
+        return (await self._get(version, {}, max_bytes)).body
+
+    async def read_range(self, version: Resource, start: int, length: int) -> bytes:
+        try:
+            return (await self._get(version, range_header(start, length), length)).body
+        except ServiceError as error:
+            if error.code is Code.OUT_OF_RANGE:  # The store began to send the whole object.
+                raise no_ranges() from None
+            raise
+
+    async def _get(self, version: Resource, headers: dict[str, str], max_bytes: int) -> Reply:
+        headers = headers | {"If-Match": f'"{version.identity}"'}
         reply = await self._call(
-            Request("GET", version.address, headers=condition, max_bytes=max_bytes)
+            Request("GET", version.address, headers=headers, max_bytes=max_bytes)
         )
         if reply.etag != version.identity:  # Not every store heeds the condition.
             raise ServiceError(Code.NOT_FOUND, f"{version.address} has been replaced")
-        return reply.body
+        return reply
 
     async def write(
         self, address: str, data: bytes, content_type: str, options: WriteOptions = PLAIN

@@ -1,6 +1,8 @@
 """What every Storage adapter promises."""
 
+import random
 from contextlib import aclosing
+from functools import partial
 
 import pytest
 
@@ -42,6 +44,22 @@ class StorageConformance:
             await storage.read(written, 4)
         assert refusal.value.code is Code.OUT_OF_RANGE
 
+    async def test_a_range_is_of_one_version(self, storage: Storage, root: str) -> None:
+        data = random.Random(0).randbytes(300_000)
+        old = await storage.write(root + "a.mp4", data, "video/mp4")
+        if not await _gives_ranges(storage, old):
+            pytest.skip("ranges are optional: sources are then read whole")
+        for start, length in (0, 1), (65_536, 131_072), (299_999, 1), (0, 300_000):
+            assert await storage.read_range(old, start, length) == data[start : start + length]
+        for change in (
+            partial(storage.write, old.address, data[::-1], "video/mp4"),
+            partial(storage.delete, old.address),
+        ):
+            await change()
+            with pytest.raises(ServiceError) as refusal:
+                await storage.read_range(old, 10, 10)
+            assert refusal.value.code is Code.NOT_FOUND
+
     async def test_deleting_twice_is_fine(self, storage: Storage, root: str) -> None:
         kept = await storage.write(root + "d/kept.png", b"kept", "image/png")
         await storage.write(root + "d/a.png", b"a", "image/png")
@@ -63,6 +81,18 @@ class StorageConformance:
         assert await _listed(storage, root) == written.keys()
         for version, name in written.items():
             assert await storage.read(version, 100) == name.encode()
+
+
+async def _gives_ranges(storage: Storage, version: Resource) -> bool:
+    if not hasattr(storage, "read_range"):
+        return False
+    try:
+        await storage.read_range(version, 0, 1)
+    except ServiceError as error:
+        if error.code is Code.UNIMPLEMENTED:
+            return False
+        raise
+    return True
 
 
 async def _listed(storage: Storage, prefix: str) -> set[Resource]:
