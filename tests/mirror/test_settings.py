@@ -3,6 +3,8 @@
 import pytest
 from PIL import Image
 
+import thumbtrio
+from tests.imaging.videos import video
 from tests.mirror.library import photo
 from tests.support import BLUE
 from thumbtrio.core.errors import UsageError
@@ -69,6 +71,23 @@ def test_the_summary_says_what_is_kept_and_reset_goes_back_to_the_defaults(libra
     assert (done.returncode, "no longer asked for: 1 (--prune" in done.stdout) == (0, True)
     assert library.thumbnails() == library.thumbnails("512x512") == {"a.jpg", "b.png"}
     assert library.thumbnails("64x64") == {"a.jpg"}
+
+
+@pytest.mark.slow
+def test_kinds_are_remembered_and_one_that_is_left_out_loses_its_thumbnails(library):
+    library.add("trips/a.jpg")
+    library.add("trips/b.MP4", video([Image.new("RGB", (64, 48), BLUE)] * 3))
+    assert library.sync() == {"generated": 2}
+    line = library.ls()["trips/b.MP4"]
+    assert (line["kind"], line["width"], bool(line["thumbhash"])) == ("video", 64, True)
+    library.sync("--kinds", "image,raw")
+    library.sync()
+    assert library.thumbnails() == {"trips/a.jpg"}
+    assert library.ls()["trips/b.MP4"]["reason"] == "--kinds leaves out its kind, video"
+    thumbtrio.sync(library.source, kinds=["video"])
+    assert library.thumbnails() == {"trips/b.MP4"}
+    refused = library.run("sync", "--kinds", "film")
+    assert (refused.returncode, "image, raw, video, document" in refused.stderr) == (2, True)
 
 
 @pytest.mark.slow

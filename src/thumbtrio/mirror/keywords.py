@@ -31,6 +31,7 @@ class Keywords(TypedDict, total=False):
     quality: int | None
     exclude: str | Sequence[str] | None
     include: str | Sequence[str] | None
+    kinds: str | Sequence[str] | None
     mode: int | str | None
     cache_control: str | None
     config: Path | None

@@ -11,7 +11,7 @@ from thumbtrio.core.errors import Code, ServiceError, UsageError
 from thumbtrio.mirror.description import Description, describe, reason_of
 from thumbtrio.mirror.mirror import Mirror
 from thumbtrio.mirror.schemes import Location
-from thumbtrio.pipeline.eligibility import Refusal, extension_of
+from thumbtrio.pipeline.eligibility import Refusal, extension_of, kind_of
 from thumbtrio.pipeline.index import SourceState
 from thumbtrio.records.record import Record
 
@@ -90,6 +90,8 @@ def refusal_reason(mirror: Mirror, address: str) -> str:
     refusal = mirror.eligibility.address_refusal(address) or Refusal.EXCLUDED
     if refusal is Refusal.UNSUPPORTED_EXTENSION:
         return f"its extension, .{extension_of(address)}, is not supported"
+    if refusal is Refusal.KIND_LEFT_OUT:
+        return f"--kinds leaves out its kind, {kind_of(address)}"
     return str(refusal.value)
 
 

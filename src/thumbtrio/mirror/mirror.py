@@ -87,7 +87,7 @@ class Mirror:
         self.storages, self.marker, self.ledger = storages, marker, ledger
         self.source, self.out = storages.locations.source, storages.locations.out
         self._exclusions = Exclusions(
-            self.source.root, marker.profile.excludes, marker.profile.includes
+            self.source.root, marker.profile.excludes, marker.profile.includes, marker.profile.kinds
         )
         excludes = self._exclusions if self.source.scheme.hides_outputs else self._excludes_outputs
         template = PathTemplate.mirroring(self.source.root, self.out.root)

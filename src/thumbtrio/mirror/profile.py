@@ -14,6 +14,7 @@ from thumbtrio.core.errors import UsageError
 from thumbtrio.core.settings import comma_list, integer
 from thumbtrio.core.specification import MAX_SIDE, Crop, Format, Specification, Transform
 from thumbtrio.core.variant import Variant, variant_name
+from thumbtrio.rendering.formats import KINDS
 
 Table = Mapping[str, Sequence[str]]
 """Settings by key, as texts that a user could have typed."""
@@ -51,6 +52,12 @@ def _header_value(text: str) -> str:
     return text
 
 
+def _kind(text: str) -> str:
+    if text.lower() not in KINDS:
+        raise ValueError(f"expected some of {', '.join(KINDS)}, not {text!r}")
+    return text.lower()
+
+
 def not_blank(text: str) -> str:
     if not text:
         raise ValueError("must not be blank")
@@ -66,14 +73,14 @@ _VARIANT_KEYS: dict[str, Callable[[str], Any]] = {
     "mode": _mode,
     "cache-control": _header_value,
 }
-_KEYS = _VARIANT_KEYS | {"exclude": not_blank, "include": not_blank}
-_COMMA_LISTS = {"size", "format"}
+_KEYS = _VARIANT_KEYS | {"exclude": not_blank, "include": not_blank, "kinds": _kind}
+_COMMA_LISTS = {"size", "format", "kinds"}
 _REPEATED = {*_COMMA_LISTS, "exclude", "include"}
 
 
 @attrs.frozen
 class Profile:
-    """`top` holds the globs, and the defaults of every variant. Raises UsageError if invalid."""
+    """`top` holds what is for all variants, and their defaults. Raises UsageError if invalid."""
 
     top: Table = attrs.field(factory=dict)
     named: Mapping[str, Table] = attrs.field(factory=dict)
@@ -145,6 +152,10 @@ class Profile:
     def includes(self) -> Sequence[str]:
         return self.top.get("include", ())
 
+    @property
+    def kinds(self) -> Sequence[str]:
+        return [*map(_kind, self.top.get("kinds", KINDS))]
+
 
 def read_config(path: Path, flags: Collection[str]) -> Profile:
     """Raises UsageError. Blocks."""
@@ -197,7 +208,7 @@ def _texts(key: str, values: Sequence[object]) -> list[str]:
     distinct = list({_KEYS[key](text): text for text in texts}.values())
     if key not in _REPEATED and len(distinct) > 1:
         raise ValueError(f"expected one value, not {' and '.join(distinct)}")
-    if not distinct and key in _VARIANT_KEYS:
+    if not distinct and key in (*_VARIANT_KEYS, "kinds"):
         raise ValueError("expected a value, not an empty list")
     return distinct
 

@@ -12,6 +12,7 @@ from thumbtrio.core.errors import UsageError
 from thumbtrio.core.settings import boolean, declared, duration, integer, setting
 from thumbtrio.core.specification import Crop, Format, Transform
 from thumbtrio.mirror.profile import DEFAULT_SIZES, Profile, not_blank, read_config
+from thumbtrio.rendering.formats import KINDS
 from thumbtrio.rendering.protocol import Limits
 from thumbtrio.runtime.cores import usable_cores
 from thumbtrio.telemetry import HealthSettings
@@ -78,6 +79,9 @@ class ProfileFlags:
     )
     include: tuple[str, ...] = _remembered(
         "include", "Take only the files or folders that such a glob matches. Repeatable."
+    )
+    kinds: tuple[str, ...] = _remembered(
+        "kinds", f"Take only these kinds of source: {','.join(KINDS)}. At first all."
     )
     mode: tuple[str, ...] = _remembered(
         "mode", "Give thumbnails this octal mode, in place of their sources' permissions."

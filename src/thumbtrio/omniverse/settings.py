@@ -107,7 +107,7 @@ class ThumbnailSettings:
     )
     extensions: frozenset[str] = setting(
         _extensions,
-        "The files that get thumbnails unasked. avif, heic and heif need thumbtrio's worker.",
+        "The files that get thumbnails unasked. Any beyond the default need thumbtrio's worker.",
         default=",".join(sorted(REFERENCE_EXTENSIONS)),
         variable="THUMBNAIL_SOURCE_EXTENSIONS",
     )

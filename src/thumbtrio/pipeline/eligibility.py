@@ -9,10 +9,10 @@ from thumbtrio.core.addresses import without_query
 from thumbtrio.core.events import Event
 from thumbtrio.pipeline.template import PathTemplate
 from thumbtrio.records.association import read_resource
-from thumbtrio.rendering.formats import extensions_of
+from thumbtrio.rendering.formats import BY_EXTENSION
 
 REFERENCE_EXTENSIONS = frozenset({"jpg", "jpeg", "png", "gif", "bmp", "tiff", "tif", "webp", "ico"})
-ALL_EXTENSIONS = extensions_of()
+ALL_EXTENSIONS = frozenset(BY_EXTENSION)
 
 
 class Refusal(enum.Enum):
@@ -26,6 +26,7 @@ class Refusal(enum.Enum):
     UNSUPPORTED_EXTENSION = "its extension is not supported"
     EXCLUDED = "it is excluded"
     NOT_INCLUDED = "no --include matches it"
+    KIND_LEFT_OUT = "--kinds leaves out its kind"
     SYSTEM_FILE = "it is hidden, in the trash, or kept by another program"
 
     @property
@@ -42,6 +43,13 @@ def extension_of(address: str) -> str:
     folder, _, name = without_query(address).rpartition("/")
     _, dot, extension = name.rpartition(".")
     return extension.lower() if dot and not folder.endswith(":/") else ""  # A host is no file.
+
+
+def kind_of(address: str) -> str | None:
+    """By name, since a scan reads no file. One that has no extension counts as an image."""
+    if not (extension := extension_of(address)):
+        return "image"
+    return BY_EXTENSION[extension].kind if extension in BY_EXTENSION else None
 
 
 @attrs.frozen

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 
 from thumbtrio.core.addresses import unescape_path
-from thumbtrio.pipeline.eligibility import Refusal
+from thumbtrio.pipeline.eligibility import Refusal, kind_of
+from thumbtrio.rendering.formats import KINDS
 
 # Hidden folders; macOS's resource forks and photo libraries; the previews, trash and snapshots of
 # Synology, QNAP, Windows and Android.
@@ -24,9 +25,14 @@ class Exclusions:
     """
 
     def __init__(
-        self, root: str, excludes: Sequence[str] = (), includes: Sequence[str] = ()
+        self,
+        root: str,
+        excludes: Sequence[str] = (),
+        includes: Sequence[str] = (),
+        kinds: Sequence[str] = KINDS,
     ) -> None:
         self._root = root
+        self._other_kinds = {*KINDS} - {*kinds}
         self._excludes = [_Glob(glob) for glob in excludes]
         self._includes = [_Glob(glob) for glob in includes]
 
@@ -36,6 +42,8 @@ class Exclusions:
             return Refusal.EXCLUDED
         if _SYSTEM_FILES.search(address, len(self._root) - 1):
             return Refusal.SYSTEM_FILE
+        if self._other_kinds and kind_of(address) in self._other_kinds and address[-1] != "/":
+            return Refusal.KIND_LEFT_OUT
         if not self._excludes and not self._includes:
             return None
         path = unescape_path(address[len(self._root) :])

@@ -1,7 +1,7 @@
 """The table of source formats, and how a file is told. Imports no image library."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Literal, get_args
 
 import attrs
@@ -68,10 +68,6 @@ FORMATS = (
 )
 
 BY_EXTENSION = {extension: format for format in FORMATS for extension in format.extensions}
-
-
-def extensions_of(kinds: Collection[str] = KINDS) -> frozenset[str]:
-    return frozenset(name for name, format in BY_EXTENSION.items() if format.kind in kinds)
 
 
 def find_format(data: bytes, extension: str = "") -> SourceFormat | None:
