@@ -17,8 +17,10 @@ class Fingerprints:
         self.size += 1
 
     def update(self, digests: Iterable[bytes]) -> None:
+        buckets = self._buckets  # A scan passes every thumbnail through here.
         for digest in digests:
-            self.add(digest)
+            buckets[hash(digest) % _BUCKETS] += digest
+            self.size += 1
 
     def remove(self, digest: bytes) -> None:
         number = hash(digest) % _BUCKETS

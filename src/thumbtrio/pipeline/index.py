@@ -17,7 +17,7 @@ from thumbtrio.records.digests import (
 )
 
 
-class SourceState(enum.Enum):
+class SourceState(enum.IntEnum):  # Counted for every file, and a plain Enum is slow to hash.
     CURRENT = enum.auto()
     UNTIDY = enum.auto()  # Its thumbnails are current, but its record needs a visit.
     PENDING = enum.auto()

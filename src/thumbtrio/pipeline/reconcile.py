@@ -89,10 +89,11 @@ async def reconcile(
             counts.states.update(state for _, state in page)
             for source, state in page:
                 kept = scan.index.kept(source.address)
-                if asked := plan.asks(state, kept):
+                is_usual = state is SourceState.CURRENT and not kept
+                if asked := plan.force if is_usual else plan.asks(state, kept):
                     counts.asked += 1
                     (failed_before if state in _FAILED else fresh).append(source)
-                if kept or state is not SourceState.CURRENT:
+                if not is_usual:
                     _count(counts, source, state, kept)
                 counts.found(source, state, asked, kept)
             if feeder:

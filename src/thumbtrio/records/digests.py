@@ -41,8 +41,10 @@ def request_digest(address: str, identity: str, origin: str, variant: Variant | 
 
 def result_digest(address: str, identity: str) -> bytes:
     """Ignores case, since a disk that does may list a thumbnail under another spelling."""
-    plain = unescape_path(address) if "%" in address else address
-    return xxh3_64_digest(f"{plain.casefold()} {identity}".encode(errors="surrogateescape"))
+    if "%" in address:  # Apart, since the folder repeats and so is found in the cache.
+        folder, slash, name = address.rpartition("/")
+        address = unescape_path(folder) + slash + (unescape_path(name) if "%" in name else name)
+    return xxh3_64_digest(f"{address.casefold()} {identity}".encode(errors="surrogateescape"))
 
 
 def address_digest(address: str) -> bytes:
