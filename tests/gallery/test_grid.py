@@ -150,3 +150,19 @@ def test_the_keyboard_alone_moves_opens_and_returns(gallery):
     expect(gallery.tile("58.jpg")).to_be_focused()
     press("/")
     expect(gallery.page.get_by_role("searchbox")).to_be_focused()
+
+
+def test_after_any_changes_the_grid_has_each_file_once_in_order_and_no_overlap(gallery):
+    dice, names = random.Random(2), set()
+    gallery.open("--size", "64x64")
+    gallery.page.set_viewport_size({"width": 1280, "height": 2400})
+    for _ in range(6):
+        for name in {f"{dice.randrange(40):02}.jpg" for _ in range(12)}:
+            if name in names:
+                (gallery.source / name).unlink()
+            else:
+                gallery.add(name, size=dice.choice(SIZES))
+            names ^= {name}
+        expect(gallery.tiles).to_have_text(sorted(names))
+        for (x, y, across, down), following in itertools.pairwise(gallery.places().values()):
+            assert following[0] > x + across if following[1] == y else following[1] > y + down
