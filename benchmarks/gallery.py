@@ -76,9 +76,14 @@ def main() -> None:
         report(label, statistics.median(times), "ms", at_most=1000, note=spread)
 
         page.wait_for_function(AT_THE_END, arg=total)
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable", {"timeDomain": "threadTicks"})
         frames = page.evaluate(SCROLL, -60)
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        [busy] = (metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
         report("A frame while scrolling, all loaded: median", statistics.median(frames), "ms")
         report("  95th percentile", statistics.quantiles(frames, n=20)[-1], "ms")
+        report("  CPU of the page's main thread", 1000 * busy / len(frames), "ms", at_most=16.7)
         report("Tiles in the document", page.locator(".tile").count())
 
 

@@ -45,6 +45,15 @@ def test_progress_gives_the_rate_and_the_time_left(gallery):
     assert (shown[0], shown[2]) == ("100 of 4,700", "200 of 4,700 25/s · 3 min left")
 
 
+def test_every_module_is_asked_for_at_once(gallery):
+    gallery.open()
+    named = gallery.page.locator("script, [rel=modulepreload]").evaluate_all(
+        "nodes => nodes.map(node => node.src ?? node.href)"
+    )
+    loaded = gallery.page.evaluate("performance.getEntriesByType('resource').map(one => one.name)")
+    assert {url for url in loaded if url.endswith(".js")} == set(named)
+
+
 def test_the_theme_follows_the_system(gallery):
     gallery.open()
 

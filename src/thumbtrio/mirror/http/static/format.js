@@ -1,6 +1,8 @@
 // Numbers, for people.
 
-export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
+const DIGITS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+
+export const number = (value) => DIGITS.format(value < 10 ? value : Math.round(value));
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const dimensions = ({ width, height }) => (width ? `${width} × ${height}` : "");
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -15,6 +15,8 @@ export class Grid {
   #width = 0;
   #active; // The entry that Tab reaches.
   #drawnAt = 0;
+  #drawnRows = []; // Most frames of a scroll change none of them.
+  #ahead = 0; // In screens. The first screen waits for nothing below it.
   #rest;
 
   /** `onRest` gets the entries in the window, when scrolling or a change has ended. */
@@ -32,6 +34,7 @@ export class Grid {
   show(listing) {
     for (const tile of this.#tiles.values()) tile.remove();
     this.#tiles.clear();
+    this.#ahead = 0;
     [this.#listing, this.#entries, this.#rows, this.#active] = [listing, [], [], null];
     this.update();
   }
@@ -101,9 +104,10 @@ export class Grid {
   #draw() {
     if (!this.list.clientWidth || !this.#listing) return;
     const top = this.#top();
-    const flying = Math.abs(top - this.#drawnAt) > innerHeight / 2;
+    if (scrollY > 0) this.#ahead = SCREENS_DRAWN_AHEAD;
+    const flying = this.#tiles.size > 0 && Math.abs(top - this.#drawnAt) > innerHeight / 2;
     this.#drawnAt = top;
-    const rows = this.#rowsWithin(SCREENS_DRAWN_AHEAD);
+    const rows = this.#rowsWithin(this.#ahead);
     const nearEnd = this.#rowsWithin(SCREENS_LOADED_AHEAD).at(-1) === this.#rows.at(-1);
     const seen = this.#rowsWithin(0).flatMap((row) => this.#entries.slice(row.start, endOf(row)));
 
@@ -111,12 +115,17 @@ export class Grid {
     const focused = this.list.contains(document.activeElement);
     if (!activeRow || (!focused && !seen.includes(this.#active))) this.#active = seen[0];
     else if (!rows.includes(activeRow)) rows[activeRow.top < top ? "unshift" : "push"](activeRow);
-    this.#drawRows(rows);
+    const same = rows.length === this.#drawnRows.length && rows.every((row, at) => row === this.#drawnRows[at]);
+    if (!same) this.#drawRows(rows);
+    for (const [entry, { link }] of this.#tiles) {
+      const tabIndex = entry === this.#active ? 0 : -1;
+      if (link.tabIndex !== tabIndex) link.tabIndex = tabIndex;
+    }
 
     const load = () => {
       for (const entry of [...seen, ...this.#tiles.keys()]) this.#tiles.get(entry)?.load();
     };
-    if (!flying) load();
+    if (!same && !flying) load();
     clearTimeout(this.#rest);
     this.#rest = setTimeout(() => {
       load();
@@ -126,6 +135,7 @@ export class Grid {
   }
 
   #drawRows(rows) {
+    this.#drawnRows = rows;
     const wanted = new Set(rows.flatMap((row) => this.#entries.slice(row.start, endOf(row))));
     for (const [entry, tile] of this.#tiles) {
       if (wanted.has(entry)) continue;
@@ -139,7 +149,6 @@ export class Grid {
         if (!this.#tiles.has(entry)) this.#tiles.set(entry, new Tile(entry.name, this.hrefOf(entry.name)));
         const tile = this.#tiles.get(entry);
         tile.show(entry.source, { ...column, top: row.top, height: row.height });
-        tile.link.tabIndex = entry === this.#active ? 0 : -1;
         Object.assign(tile.node, { ariaPosInSet: row.start + at + 1, ariaSetSize: this.#listing.total });
         if (tile.node === next) next = next.nextSibling;
         else this.list.insertBefore(tile.node, next);

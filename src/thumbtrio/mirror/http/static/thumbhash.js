@@ -1,6 +1,6 @@
 // Decodes a ThumbHash: a few cosine terms for each of luminance, two colour axes and alpha.
 
-const SIDE = 24;
+const SIDE = 20;
 const COSINES = Array.from({ length: 7 }, (_, frequency) =>
   Array.from({ length: SIDE }, (_, at) => Math.cos((Math.PI * frequency * (at + 0.5)) / SIDE)),
 );
@@ -38,11 +38,14 @@ function channels(base64) {
   const plane = (mean, scale, columns, rows) => {
     const values = new Float32Array(SIDE * SIDE).fill(mean);
     for (let v = 0; v < rows; v++) {
+      const line = new Float32Array(SIDE);
       for (let u = v ? 0 : 1; u * rows + v * columns < rows * columns; u++) {
         const weight = 2 * scale * signed(4);
-        for (let y = 0, at = 0; y < SIDE; y++) {
-          for (let x = 0; x < SIDE; x++) values[at++] += weight * COSINES[u][x] * COSINES[v][y];
-        }
+        for (let x = 0; x < SIDE; x++) line[x] += weight * COSINES[u][x];
+      }
+      for (let y = 0, at = 0; y < SIDE; y++) {
+        const weight = COSINES[v][y];
+        for (let x = 0; x < SIDE; x++) values[at++] += weight * line[x];
       }
     }
     return values;
