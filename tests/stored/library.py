@@ -27,9 +27,10 @@ def sizes_in(descriptions):
     }
 
 
-def restore_folder(source, copies=0):
+def restore_folder(source, copies=0, before_recording=lambda source: None):
     """With that many more sources like `a.jpg`. A copy has other inodes: put those on record."""
     shutil.copytree(FIXTURE / "folder", source, copy_function=shutil.copy, dirs_exist_ok=True)
+    before_recording(source)
     roots = {"source": source, "out": source / ".thumbs"}
 
     def stamped(body):

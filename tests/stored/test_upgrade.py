@@ -7,6 +7,7 @@ import time
 from contextlib import closing
 
 import pytest
+from PIL import Image
 
 from tests.mirror.library import photo
 from tests.stored.library import MIGRATED, SIZES, restore_folder, sizes_in
@@ -37,6 +38,24 @@ def test_looking_changes_nothing_and_a_sync_rewrites_no_thumbnail(library):
 
     (library.source / "a.jpg").rename(library.source / "b.jpg")
     assert library.sync() == {"reused": 1, "unchanged": 1, "removed": 1, "failed": 1}
+
+
+def test_only_the_thumbnails_that_were_wrong_are_made_again(library):
+    def misread(source):
+        for size in "64x64", "128x96":
+            with Image.open(path := source / f".thumbs/{size}/a.jpg.webp") as right:
+                right.point(lambda level: level * 0.7).save(path, quality=70)
+
+    restore_folder(library.source, before_recording=misread)
+    before = library.written()
+    assert library.sync("--size", "64") == {"generated": 1, "unchanged": 1, "failed": 1}
+    after = library.written()
+    assert {str(path).rpartition("/")[2] for path in after if after[path] != before[path]} == {
+        "a.jpg.webp"
+    }
+    for size in "64x64", "128x96":
+        assert colour_of(library.out / size / "a.jpg.webp") == colour_of(library.source / "a.jpg")
+    assert library.sync() == MIGRATED
 
 
 def test_what_changed_before_the_upgrade_is_followed(library):

@@ -1,7 +1,7 @@
 """From a source's bytes to its thumbnails: copied if those bytes are known, else rendered."""
 
 import weakref
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import trio
@@ -104,7 +104,14 @@ class Contents:
                         )
         return facts, found
 
-    async def render(self, content: Content, wanted: Sequence[Specification]) -> Rendered:
+    async def render(
+        self,
+        content: Content,
+        wanted: Sequence[Specification],
+        earlier: Mapping[Specification, bytes],
+    ) -> Rendered:
         with self._span("thumbnail.convert"):
             with_facts = bool(self._stores.ledger)
-            return await self._renderer.convert(content.data, wanted, content.extension, with_facts)
+            return await self._renderer.convert(
+                content.data, wanted, content.extension, with_facts, earlier
+            )

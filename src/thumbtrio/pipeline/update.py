@@ -9,10 +9,11 @@ import attrs
 from thumbtrio.core.addresses import Resource
 from thumbtrio.core.specification import Specification
 from thumbtrio.pipeline.contents import Contents
-from thumbtrio.pipeline.destinations import Destinations, version_of
+from thumbtrio.pipeline.destinations import Destinations
 from thumbtrio.pipeline.draft import Draft
 from thumbtrio.pipeline.eligibility import Refusal, extension_of
 from thumbtrio.pipeline.job_state import JobError, JobState, State, failing, in_state
+from thumbtrio.pipeline.migration import OldThumbnail
 from thumbtrio.pipeline.observer import Observer, Result, Stage
 from thumbtrio.pipeline.policy import WritePolicy
 from thumbtrio.pipeline.reading import Content, ReadFailed, reading
@@ -166,7 +167,7 @@ class Update:
     async def _obtain(self, jobs: Sequence[JobState]) -> list[tuple[JobState, Thumbnail, Result]]:
         """A thumbnail for each job that does not fail. Also fills in migrated entries."""
         draft, contents = self._draft, self._context.contents
-        migrated = [e for e in draft.record.entries if self._lacks_details(e)]
+        migrated = await OldThumbnail.all_of(draft, self._source, self._destinations)
         if not jobs and not migrated:
             return []
         content = await self._read()
@@ -174,16 +175,21 @@ class Update:
         may_copy = [job.job.specification for job in jobs if not job.job.force]
         facts, copies = await contents.copies(content, may_copy)
         missing = [job.job.specification for job in jobs if job.job.specification not in copies]
-        missing += [entry.variant.specification for entry in migrated if entry.variant]
+        missing += [old.job.specification for old in migrated]
         results: dict[Specification, Thumbnail | RenderError] = {**copies}
         if missing := list(dict.fromkeys(missing)):
-            rendered = await contents.render(content, missing)
+            earlier = {old.job.specification: old.data for old in migrated if old.data is not None}
+            rendered = await contents.render(content, missing, earlier)
             results.update(zip(missing, rendered.results, strict=True))
             facts = rendered.facts or facts
         draft.update(digest=content.digest, facts=draft.record.facts or facts)
-        for entry in migrated:
-            await self._fill_in(entry, results)
         obtained = []
+        for old in migrated:
+            if twin := old.fill_in(draft, results):
+                own = (job for job in self._jobs if job.job.destination == old.job.destination)
+                job = next(own, JobState(old.job, state=State.DONE))
+                if job.state is State.DONE and self._owns(old.entry):
+                    obtained.append((job, twin, Result.GENERATED))
         for job in jobs:
             look = job.job.specification
             if isinstance(result := results[look], RenderError):
@@ -242,23 +248,6 @@ class Update:
         if self._draft.written is not Result.GENERATED:
             self._draft.written = result
         state.state, state.result, state.written = State.DONE, result, entry
-
-    def _lacks_details(self, entry: Entry) -> bool:
-        is_of_this_version = entry.source_identity == self._source.identity
-        return bool(self._context.stores.ledger) and is_of_this_version and not entry.version
-
-    async def _fill_in(
-        self, entry: Entry, results: dict[Specification, Thumbnail | RenderError]
-    ) -> None:
-        """Its size is that of the same thumbnail rendered afresh, which is not written."""
-        twin = results[entry.variant.specification] if entry.variant else None
-        if isinstance(twin, RenderError) and twin.retryable:
-            return
-        if (data := await self._destinations.read(entry.thumbnail)) is not None:
-            width, height = (twin.width, twin.height) if isinstance(twin, Thumbnail) else (0, 0)
-            thumbnail = attrs.evolve(entry.thumbnail, size=len(data))
-            details = {"version": version_of(data), "width": width, "height": height}
-            self._draft.drop([entry], attrs.evolve(entry, thumbnail=thumbnail, **details))  # type: ignore[arg-type]
 
     async def _remove_unwanted(self) -> None:
         """Thumbnails of other bytes that get no successor, and with `prune` those not asked for."""

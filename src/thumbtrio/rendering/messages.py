@@ -6,6 +6,7 @@ of JSON, then the thumbnails' bytes.
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -34,6 +35,7 @@ class Job:
     memory: int
     extension: str = ""
     in_part: bool = False
+    earlier: Mapping[Specification, bytes] | None = None
 
     @property
     def max_header_bytes(self) -> int:
@@ -63,7 +65,7 @@ def pack(reply: Reply | range) -> bytes:
 def _describe(result: Thumbnail | RenderError) -> list[Any]:
     if isinstance(result, RenderError):
         return [result.cause.value, result.message[:_MAX_MESSAGE]]
-    return [len(result.data), result.width, result.height]
+    return [len(result.data), result.width, result.height, *[True] * result.differs]
 
 
 def unpack(data: bytes, job: Job) -> Reply | range:
@@ -85,9 +87,9 @@ def unpack(data: bytes, job: Job) -> Reply | range:
             results: list[Thumbnail | RenderError] = []
             for entry in entries:
                 match entry:
-                    case [int(length), width, height] if 0 < length <= len(data) - start:
+                    case [int(length), width, height, *differs] if 0 < length <= len(data) - start:
                         file, start = data[start : start + length], start + length
-                        results.append(Thumbnail(file, _side(width), _side(height)))
+                        results.append(Thumbnail(file, _side(width), _side(height), bool(differs)))
                     case _:
                         results.append(_error(entry))
             return Rendered(_facts(facts) if job.with_facts else None, results)

@@ -1,6 +1,6 @@
 """Runs each job in a process, with the memory that it needs and the blocks that it asks for."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import cast
 
@@ -57,6 +57,7 @@ class _Pool:
         specifications: Sequence[Specification],
         extension: str = "",
         with_facts: bool = True,
+        earlier: Mapping[Specification, bytes] | None = None,
     ) -> Rendered:
         wanted = listed(specifications)
         if isinstance(source, bytes | bytearray | memoryview):
@@ -65,7 +66,9 @@ class _Pool:
             length, whole = source.size, 0
         # Its process needs two copies of a source just to read the header.
         memory = min(max(self._turns.small, 2 * whole), self.limits.memory_bytes)
-        job = Job(length, wanted, self.limits, with_facts, memory, extension, length > whole)
+        job = Job(
+            length, wanted, self.limits, with_facts, memory, extension, length > whole, earlier
+        )
         try:
             self.limits.check_source(whole)
             # Only the process can read a header. If the job needs more, it names the amount.

@@ -1,7 +1,7 @@
 """What the pipeline needs from rendering. Nothing here imports an image library."""
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, Self
 
 import attrs
@@ -55,9 +55,12 @@ def _flag(field: str) -> str:
 
 @attrs.frozen
 class Thumbnail:
+    """`differs` says that an earlier thumbnail was given for it, and shows something else."""
+
     data: bytes = attrs.field(repr=False)
     width: int
     height: int
+    differs: bool = attrs.field(default=False, repr=False)
 
 
 class Cause(enum.Enum):
@@ -137,8 +140,10 @@ class Renderer(Protocol):
         specifications: Sequence[Specification],
         extension: str = "",
         with_facts: bool = True,
+        earlier: Mapping[Specification, bytes] | None = None,
     ) -> Rendered:
         """Like `render`, with the source's facts. With no specification, it finds only those.
 
         `extension` tells formats apart where the content does not. What a read raises is raised.
+        Each of the `earlier` thumbnails is compared with its new one.
         """

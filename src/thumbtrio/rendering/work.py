@@ -47,6 +47,7 @@ def _reply(job: Job, source: bytes | OpenedSource) -> Reply:
             limits,
             extension=job.extension,
             with_facts=job.with_facts,
+            earlier=job.earlier,
             allowed=job.memory,
         )
         return conversion.run() if conversion.memory <= job.memory else conversion.memory

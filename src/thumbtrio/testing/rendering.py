@@ -1,6 +1,6 @@
 """A renderer that needs no pictures and no processes, for tests on virtual time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import trio
 
@@ -48,6 +48,7 @@ class FakeRenderer:
         specifications: Sequence[Specification],
         extension: str = "",
         with_facts: bool = True,
+        earlier: Mapping[Specification, bytes] | None = None,
     ) -> Rendered:
         if not isinstance(source, bytes):
             requests = requests_for(range(count_blocks(source.size)))

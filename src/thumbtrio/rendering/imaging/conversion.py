@@ -4,9 +4,10 @@ import io
 import math
 import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+import attrs
 from PIL import Image
 
 from thumbtrio.core.facts import Facts
@@ -14,6 +15,7 @@ from thumbtrio.core.specification import MAX_SIDE, Format, Specification
 from thumbtrio.rendering import memory
 from thumbtrio.rendering.blocks import CACHE_BYTES
 from thumbtrio.rendering.formats import HEAD_BYTES, identify
+from thumbtrio.rendering.imaging.comparison import differs
 from thumbtrio.rendering.imaging.decoders import open_decoder
 from thumbtrio.rendering.imaging.decoders.base import Decoder
 from thumbtrio.rendering.imaging.drawing import draw
@@ -58,9 +60,11 @@ class Conversion:
         *,
         extension: str = "",
         with_facts: bool = False,
+        earlier: Mapping[Specification, bytes] | None = None,
         allowed: int | None = None,
     ) -> None:
         self._source, self._limits, self._with_facts = source, limits, with_facts
+        self._earlier = [(wanted, (earlier or {}).get(wanted)) for wanted in specifications]
         self._allowed = allowed or limits.memory_bytes
         self.memory = 0
         self._blaming(lambda: self._identify(extension))
@@ -144,7 +148,18 @@ class Conversion:
             if self._with_facts:
                 overview = overview or sampled(picture).view(Box(), self._overview.size).in_srgb()
                 facts = Facts(self._format.kind, *self._size, thumbhash(overview, self._size))
-        return Rendered(facts, [results.get(out) or _refusal(out.plan) for out in self._outputs])
+        made = [results.get(out) or _refusal(out.plan) for out in self._outputs]
+        return Rendered(facts, list(map(self._compared, made, self._earlier)))
+
+    def _compared(
+        self, twin: Thumbnail | RenderError, earlier: tuple[Specification, bytes | None]
+    ) -> Thumbnail | RenderError:
+        wanted, data = earlier
+        if data is None or isinstance(twin, RenderError):
+            return twin
+        # Release 0.1.0 let the hidden colour of a transparent WebP bleed into its edges.
+        at_edges = self._format.name == "WebP" and self._decoder.has_alpha
+        return attrs.evolve(twin, differs=differs(data, twin.data, wanted, at_edges=at_edges))
 
     def _is_overview(self, plan: Plan) -> bool:
         """Whether its thumbnail shows the whole picture, finely enough for a ThumbHash."""
