@@ -135,6 +135,23 @@ def test_reference_white_is_nearly_white(transfer, white, side):
         assert is_near(middle(thumbnail(source, side)), (243, 243, 243))
 
 
+def test_an_hdr_avif_keeps_its_alpha_and_its_orientation():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    stored = Image.new("RGBA", (64, 32), (148, 148, 148, 255))
+    stored.paste((148, 148, 148, 100), (0, 0, 32, 32))
+    source = saved(stored, "AVIF", exif=exif).replace(b"nclx\0\x01\0\x0d", b"nclx\0\x09\0\x10")
+    image = thumbnail(source)
+    assert image.size == (32, 64)
+    assert is_near(image.getpixel((16, 8)), (243, 243, 243, 100))
+    assert is_near(image.getpixel((16, 56)), (243, 243, 243, 255))
+
+
+def test_grey_in_limited_range():
+    coded = heifs.tile(Image.new("L", (64, 64), 235))
+    assert is_near(middle(thumbnail(single(coded, nclx(1, 13, 6, False)))), (255, 255, 255), 1)
+
+
 @pytest.mark.slow
 def test_two_hundred_megapixels_need_little_memory():
     coded = heifs.tile(Image.new("RGB", (512, 512), (200, 60, 40)))

@@ -5,6 +5,7 @@ import socket
 from fractions import Fraction
 
 import av
+import numpy
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
@@ -170,6 +171,38 @@ def test_cover_art_is_the_picture_only_if_nothing_else_is():
     cover = scene((300, 300))
     assert shows(with_sound(cover=cover, images=[PICTURE] * 5))
     assert shows(with_sound(cover=cover), cover)
+
+
+def test_a_palette_is_not_lost():
+    file, indexed = io.BytesIO(), PICTURE.quantize(4)
+    colours = indexed.getpalette()[:12]
+    palette = numpy.zeros((256, 4), numpy.uint8)
+    palette[:4, 0], palette[:4, 1:] = 255, numpy.reshape(colours, (4, 3))
+    with av.open(file, "w", "avi") as output:
+        stream = picture_track(output, PICTURE, "rawvideo", pix_fmt="pal8")
+        for number in range(10):
+            frame = av.VideoFrame.from_ndarray((numpy.asarray(indexed), palette), "pal8")
+            frame.pts = number
+            output.mux(stream.encode(frame))
+    assert shows(file.getvalue())
+
+
+@pytest.mark.parametrize("reads", range(1, 5))
+def test_a_failed_read_is_raised_as_it_is_and_not_printed(capfd, reads):
+    class Failing(io.BytesIO):
+        left = reads
+
+        def read(self, length):
+            self.left -= 1
+            if self.left < 0:
+                raise ConnectionResetError
+            return super().read(length)
+
+    source = repeated(video([scene((640, 480))], "mpegts", "mpeg2video"), "mp4", 50)
+    capfd.readouterr()
+    with pytest.raises(ConnectionResetError):
+        open_decoder(Failing(source)).decode(1)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_limits_are_checked_from_the_header():

@@ -86,7 +86,7 @@ class Colours:
             frame.color_primaries if frame.color_primaries in _WIDE_PRIMARIES else REC_709,
             frame.color_trc if frame.color_trc in HDR_TRANSFERS else SRGB,
             usual_matrix if frame.colorspace in _NO_MATRIX else frame.colorspace,
-            frame.color_range == ColorRange.JPEG,
+            frame.color_range == ColorRange.JPEG if frame.color_range else not _has_chroma(frame),
         )
 
     @property
@@ -106,8 +106,9 @@ class Converter:
 
     def image(self, frame: av.VideoFrame, colours: Colours, size: Size) -> Image.Image:
         """RGB, averaged down to `size`. HDR is tone-mapped after that, when few pixels are left."""
-        is_narrow_rgb = frame.format.is_rgb and frame.color_range == ColorRange.MPEG
-        if not frame.format.is_rgb:
+        # FFmpeg takes grey and RGB to be in full range, whatever they say.
+        is_narrow = not (colours.is_full_range or _has_chroma(frame))
+        if _has_chroma(frame):
             if colours.matrix not in _MATRICES:
                 raise ValueError(f"unsupported colour matrix {colours.matrix} (ITU-T H.273)")
             frame.colorspace = _MATRICES[colours.matrix]
@@ -125,7 +126,14 @@ class Converter:
             # Imported here, as NumPy takes as long to import as a photograph to decode.
             from thumbtrio.rendering.imaging.tone_mapping import tone_mapped
 
-            return tone_mapped(frame.to_ndarray(), colours.transfer, colours.primaries)
+            samples = frame.to_ndarray()
+            if is_narrow:
+                samples = (samples.astype("f4") / 257 - 16) / 219
+            return tone_mapped(samples, colours.transfer, colours.primaries)
         [plane] = frame.planes
         image = Image.frombytes("RGB", size, memoryview(plane), "raw", "RGBX", plane.line_size)
-        return image.point(_TO_FULL_RANGE * 3) if is_narrow_rgb else image
+        return image.point(_TO_FULL_RANGE * 3) if is_narrow else image
+
+
+def _has_chroma(frame: av.VideoFrame) -> bool:
+    return not frame.format.is_rgb and len(frame.format.components) >= 3

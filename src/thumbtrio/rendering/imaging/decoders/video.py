@@ -53,14 +53,17 @@ class _Video(Decoder):
         self._bits = reader.codec.format.padded_bits_per_pixel if reader.codec.format else 48
 
     def memory(self, shrink: float) -> int:
-        per_pixel = _FRAMES_HELD * self._bits // 8 + _TABLE_BYTES_PER_PIXEL
-        converted = math.prod(self.size) // _reduction(shrink) ** 2
-        decoding = _INDEX_BYTES + math.prod(self._reader.size) * per_pixel
-        return decoding + converted * 3 * frames.CONVERTED_BYTES_PER_PIXEL
+        pixels = math.prod(self._reader.size)
+        frame = pixels * self._bits // 8
+        searching = _INDEX_BYTES + _FRAMES_HELD * frame + pixels * _TABLE_BYTES_PER_PIXEL
+        converted = min(pixels, math.prod(self.size) // _reduction(shrink) ** 2)
+        return max(searching, 2 * frame + converted * frames.CONVERTED_BYTES_PER_PIXEL)
 
     def decode(self, shrink: float) -> Picture:
-        with frames.as_damage(), closing(self._reader) as reader:
-            frame, colours = choose_frame(reader)
+        with frames.as_damage():
+            with closing(self._reader):
+                frame, colours = choose_frame(self._reader)
+            del self._reader  # With all that its codec holds.
             if frame.interlaced_frame and frame.height > 1:
                 frame = _one_field(frame)
             width, height = (math.ceil(side / _reduction(shrink)) for side in self.size)

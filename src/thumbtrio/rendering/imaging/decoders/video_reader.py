@@ -42,12 +42,22 @@ class _Rationed:
         self._file, self._position = file, 0
         self.size = file.seek(0, io.SEEK_END)
         self.left = math.inf
+        self._error: Exception | None = None
+
+    def raise_error(self) -> None:
+        """That of a read, if one failed. Raised inside FFmpeg, it would be printed or lost."""
+        if self._error:
+            raise self._error
 
     def read(self, length: int) -> bytes:
-        if self.left <= 0 or not 0 <= self._position < self.size:
+        if self._error or self.left <= 0 or not 0 <= self._position < self.size:
             return b""
-        self._file.seek(self._position)
-        data = self._file.read(length)
+        try:
+            self._file.seek(self._position)
+            data = self._file.read(length)
+        except Exception as error:
+            self._error = error
+            return b""
         self._position += len(data)
         self.left -= len(data)
         return data
@@ -65,7 +75,10 @@ class VideoReader:
 
     def __init__(self, file: BinaryIO, demuxer: str) -> None:
         self._file, self._demuxer = _Rationed(file), demuxer
-        self._container = _open(self._file, demuxer)
+        try:
+            self._container = _open(self._file, demuxer)
+        finally:
+            self._file.raise_error()
         if not self._container.streams.video:
             if not self._container.streams:
                 raise ValueError("it has no tracks")
@@ -88,7 +101,8 @@ class VideoReader:
         per_pixel = _MAX_BYTES_PER_PIXEL if self.codec.codec.intra_only else 0.5
         self._file.left = _STEP_BYTES + per_pixel * math.prod(self.size)
         stream, container = self.stream, self._container
-        if _is_cover(stream):  # It is the first packet, and a seek would lose it.
+        # A cover or a palette comes with the first packet, and a seek would lose it.
+        if _is_cover(stream) or (self.codec.format and self.codec.format.has_palette):
             return False
         with suppress(av.FFmpegError, OverflowError):
             if self._demuxer in _SOUGHT_BY_BYTE:
@@ -134,6 +148,7 @@ class VideoReader:
 
     def close(self) -> None:
         self._container.close()
+        self._file.raise_error()
 
     def _packets(self) -> Iterator["av.Packet[VideoStream]"]:
         try:
