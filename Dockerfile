@@ -12,6 +12,10 @@ RUN python3 -m venv /opt/thumbtrio \
     && /opt/thumbtrio/bin/pip uninstall --yes pip
 
 FROM ${BASE}
+# For the text of SVGs, and of PDFs that embed no fonts.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends fonts-liberation \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/thumbtrio /opt/thumbtrio
 COPY deploy/entrypoint.py /app/entrypoint
 # NVIDIA's chart runs /app/server and /app/task-worker, as user 1000.

@@ -6,6 +6,7 @@ import random
 import statistics
 from pathlib import Path
 
+import numpy
 import tifffile
 from PIL import Image, ImageChops, ImageStat
 
@@ -63,6 +64,11 @@ def psnr(image, expected):
     assert image.size == expected.size
     errors = ImageStat.Stat(ImageChops.difference(image.convert(expected.mode), expected)).rms
     return 10 * math.log10(255**2 / max(1e-6, statistics.mean(error**2 for error in errors)))
+
+
+def light_of(image):
+    signal = numpy.asarray(image) / 255
+    return numpy.where(signal < 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
 
 
 def shown(image):

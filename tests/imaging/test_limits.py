@@ -2,10 +2,12 @@ import random
 import struct
 import traceback
 
+import imagecodecs
 import numpy
 import pytest
 from PIL import Image
 
+from tests.imaging import files
 from tests.imaging.pictures import HEIC, is_near, saved, scene, thumbnail, tiff
 from thumbtrio import Limits, RenderError, Specification, render
 from thumbtrio.rendering.imaging import Conversion
@@ -115,6 +117,15 @@ SOURCES = {
     "WEBP with alpha": saved(Image.merge("RGBA", [SMALL.convert("L")] * 4), "WEBP"),
     "turned TIFF": saved(SMALL, "TIFF", tiffinfo={0x0112: 6}),
     "deep TIFF": tiff(GREY.astype("u2"), compression="zlib", tile=(16, 16)),
+    **{name: saved(SMALL, name) for name in ("JPEG2000", "TGA", "DDS")},
+    "compressed DDS": files.dds((8, 8), bytes(range(112)), 95, levels=4),
+    "JPEG XL": imagecodecs.jpegxl_encode(numpy.asarray(SMALL), lossless=True),
+    "PSD": files.psd(numpy.asarray(SMALL.convert("RGBA")), layers=-1, resources={1064: bytes(12)}),
+    "EXR": files.exr({"Y": GREY, "RY": GREY[::2, ::2], "BY": GREY[::2, ::2]}, SMALL.size),
+    "Radiance": files.radiance(numpy.asarray(SMALL) / 255),
+    "DNG": files.dng(scene((48, 32)), SMALL),
+    "PDF": files.pdf("1 0 0 rg 0 0 100 100 re f"),
+    "SVG": files.svg('<path d="M0 0H9V9z"/>', 'width="4cm" viewBox="0 0 9 9"'),
     "palette TIFF": tiff(GREY, colormap=numpy.zeros((3, 256), "u2"), bigtiff=True, byteorder=">"),
 }
 

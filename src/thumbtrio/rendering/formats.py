@@ -45,10 +45,36 @@ def _video(name: str, extensions: str, signature: bytes) -> SourceFormat:
     return SourceFormat(name, "video", extensions, signature, "video", in_part=True)
 
 
+_RAW_EXTENSIONS = (
+    "3fr arq arw bay cap cr2 cr3 crw cs1 dc2 dcr dcs dng drf erf fff iiq k25 kc2 kdc mdc mef mos "
+    "mrw nef nrw orf ori pef ptx pxn qtk raf raw rdc rw2 rwl sr2 srf srw sti x3f"
+)
+_RAW = (
+    rb"II\*\0....CR\x02|....ftypcrx |II\x1a\0\0\0HEAPCCDR|FUJIFILMCCD-RAW|IIR[OS]\x08\0|MMOR\0\0"
+    rb"|IIU\0[\x08\x18]\0|\0MRM|FOVb"
+    # A DNG's version, among the entries of its first directory.
+    rb"|II\*\0\x08\0\0\0.\0(?:.{12}){0,99}\x12\xc6\x01\0\x04\0\0\0"
+    rb"|MM\0\*\0\0\0\x08\0.(?:.{12}){0,99}\xc6\x12\0\x01\0\0\0\x04"
+)
+# After any declarations, comments and document type.
+_SVG = (
+    rb"(?:\xef\xbb\xbf)?(?>\s+|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>[]*(?:\[.*?\]\s*)?>)*+"
+    rb"<(?:\w+:)?svg[\s>/]"
+)
+# It has no mark of its own, so this is a header whose every field makes sense.
+_TGA = (
+    rb".(?:\0[\x02\x03\x0a\x0b]\0{4}.|\x01[\x01\x09]....[\x0f\x10\x18\x20])"
+    rb"....(?!\0\0)..(?!\0\0)..[\x01\x08\x0f\x10\x18\x20][\0-\x3f]"
+)
+
 FORMATS = (
     SourceFormat("JPEG", "image", "jpg jpeg jpe jfif", rb"\xff\xd8\xff", "jpeg"),
     SourceFormat("PNG", "image", "png apng", rb"\x89PNG\r\n\x1a\n", "png"),
     SourceFormat("WebP", "image", "webp", rb"RIFF....WEBP", "webp"),
+    # Most are TIFFs, and some have no header at all.
+    SourceFormat(
+        "Raw", "raw", _RAW_EXTENSIONS, _RAW, "raw", with_extension=rb"(?!\xff\xd8\xff|\x89PNG)"
+    ),
     SourceFormat("TIFF", "image", "tif tiff", rb"II[*+]\0|MM\0[*+]", "tiff"),
     SourceFormat("GIF", "image", "gif", rb"GIF8[79]a", "gif"),
     SourceFormat("BMP", "image", "bmp", rb"BM.{12}[\x0c-\x7c]\0\0\0", "bmp"),
@@ -65,6 +91,34 @@ FORMATS = (
     _video("MPEG-PS", "mpg mpeg vob", rb"\0\0\x01\xba"),
     _video("MPEG video", "m2v", rb"\0\0\x01\xb3"),
     _video("WMV", "wmv asf", rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11"),
+    SourceFormat("JPEG XL", "image", "jxl", rb"\xff\x0a|\0\0\0\x0cJXL ", "jpeg_xl"),
+    SourceFormat(
+        "JPEG 2000",
+        "image",
+        "jp2 j2k j2c jpc jpf jpx",
+        rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+        "jpeg_2000",
+    ),
+    SourceFormat("PSD", "image", "psd psb", rb"8BPS\0[\x01\x02]", "psd", in_part=True),
+    SourceFormat("EXR", "image", "exr", rb"v/1\x01", "exr"),
+    SourceFormat(
+        "Radiance HDR",
+        "image",
+        "hdr rgbe",
+        rb"#\?(?:RADIANCE|RGBE)",
+        "radiance",
+        with_extension=rb"#\?",
+    ),
+    SourceFormat("DDS", "image", "dds", rb"DDS \x7c\0\0\0", "dds", in_part=True),
+    SourceFormat(
+        "PDF", "document", "pdf", rb"%PDF-", "pdf", in_part=True, with_extension=rb".{0,1024}%PDF-"
+    ),
+    SourceFormat(
+        "SVG", "image", "svg svgz", _SVG, "svg", with_extension=rb"\x1f\x8b|\xff\xfe|\xfe\xff|\s*<"
+    ),
+    SourceFormat(
+        "TGA", "image", "tga", _TGA, "tga", with_extension=rb".[\0\x01][\x01-\x03\x09-\x0b]"
+    ),
 )
 
 BY_EXTENSION = {extension: format for format in FORMATS for extension in format.extensions}

@@ -43,6 +43,7 @@ _TUNING = {
     ),
     # Some decoders import NumPy, whose idle threads would spin.
     "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",  # LibRaw's.
 }
 _STARTUP_SECONDS = 60
 

@@ -19,8 +19,12 @@ LIBRARIES = frozenset(
         "deflate",
         "imagecodecs",
         "numpy",
+        "openexr",
         "pic_scale",
         "pillow",
+        "pypdfium2",
+        "rawpy",
+        "resvg_py",
         "tifffile",
     }
 )

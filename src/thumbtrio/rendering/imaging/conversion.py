@@ -17,11 +17,18 @@ from thumbtrio.rendering.blocks import CACHE_BYTES
 from thumbtrio.rendering.formats import HEAD_BYTES, identify
 from thumbtrio.rendering.imaging.comparison import differs
 from thumbtrio.rendering.imaging.decoders import open_decoder
-from thumbtrio.rendering.imaging.decoders.base import Decoder
+from thumbtrio.rendering.imaging.decoders.base import Decoder, VectorDecoder
 from thumbtrio.rendering.imaging.drawing import draw
 from thumbtrio.rendering.imaging.encoders import encode
 from thumbtrio.rendering.imaging.faults import blame, failing_as
-from thumbtrio.rendering.imaging.geometry import Box, Plan, plan_for, turned
+from thumbtrio.rendering.imaging.geometry import (
+    Box,
+    Plan,
+    canvas_for,
+    plan_for,
+    turned,
+    vector_plan_for,
+)
 from thumbtrio.rendering.imaging.picture import Picture
 from thumbtrio.rendering.imaging.source_file import OpenedSource
 from thumbtrio.rendering.imaging.thumbhash import GRID, sampled, thumbhash
@@ -115,16 +122,21 @@ class Conversion:
             self._size = width, height = turned(self._decoder.size, self._decoder.orientation)
             if not all(isinstance(side, int) and side > 0 for side in self._size):
                 raise ValueError("it has no pixels")
-        fact = f"the image is {width}x{height}, {{:,}} pixels"
-        self._limits.check("pixels", width * height, fact)
+        is_vector = isinstance(self._decoder, VectorDecoder)
+        if not is_vector:
+            fact = f"the image is {width}x{height}, {{:,}} pixels"
+            self._limits.check("pixels", width * height, fact)
 
+        planner = vector_plan_for if is_vector else plan_for
         self._outputs = [
-            _Output(plan_for(self._size, wanted), wanted.format, wanted.quality)
+            _Output(planner(self._size, wanted), wanted.format, wanted.quality)
             for wanted in specifications
         ]
         self._plans = {output.plan for output in self._outputs if not _is_absurd(output.plan)}
         overview = min(width, _OVERVIEW_SIDE), min(height, _OVERVIEW_SIDE)
         self._overview = Plan(Box(), overview, overview)
+        if isinstance(self._decoder, VectorDecoder):
+            self._decoder.canvas = canvas_for(self._plans or [self._overview])
         self._shrink = min(plan.shrink(self._size) for plan in self._plans or [self._overview])
         self._careful_shrink = self._shrink / _CAREFUL
         if self._peak_memory(self._careful_shrink) > self._limits.memory_bytes:

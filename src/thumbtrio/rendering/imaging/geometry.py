@@ -1,11 +1,12 @@
 """Which part of a picture a thumbnail shows, and at what size. Arithmetic only."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple, assert_never
 
 import attrs
 
-from thumbtrio.core.specification import Crop, Specification, Transform
+from thumbtrio.core.specification import MAX_SIDE, Crop, Specification, Transform
 
 Size = tuple[int, int]
 
@@ -85,6 +86,21 @@ def plan_for(source: Size, specification: Specification) -> Plan:
             return _cropped(covering, wanted, specification.crop)
         case unknown:
             assert_never(unknown)
+
+
+def vector_plan_for(nominal: Size, specification: Specification) -> Plan:
+    """A drawing loses nothing by being enlarged, so it fills the box."""
+    if specification.transform is Transform.THUMBNAIL:
+        nominal = nominal[0] * MAX_SIDE, nominal[1] * MAX_SIDE
+    return plan_for(nominal, specification)
+
+
+def canvas_for(plans: Collection[Plan]) -> Size:
+    """The smallest size of the whole picture from which no plan enlarges."""
+    return (
+        max(round(plan.size[0] / plan.box.width) for plan in plans),
+        max(round(plan.size[1] / plan.box.height) for plan in plans),
+    )
 
 
 def _whole(size: Size) -> Plan:

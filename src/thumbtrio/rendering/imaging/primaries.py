@@ -25,6 +25,7 @@ _NUMBERED = {
     DISPLAY_P3: (*_P3, *_D65),
     22: (0.630, 0.340, 0.295, 0.605, 0.155, 0.077, *_D65),
 }
+_REC_709_WEIGHTS = 0.2126, 0.7152, 0.0722
 _BRADFORD = [[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]]
 # No real primaries come near this, and an ICC profile's numbers cannot go far past it.
 _LARGEST_ENTRY = 100
@@ -51,6 +52,11 @@ def to_xyz(primaries: int | Chromaticities) -> Matrix:
 def to_rec_709(primaries: int | Chromaticities) -> Matrix:
     """From linear RGB to linear sRGB. White stays white."""
     return _product(_inverse(to_xyz(REC_709)), to_xyz(primaries))
+
+
+def luminance_weights(primaries: int | Chromaticities) -> list[float]:
+    """How much of the luminance each of linear red, green and blue gives."""
+    return _applied([*map(list, zip(*to_rec_709(primaries), strict=True))], _REC_709_WEIGHTS)
 
 
 def _applied(matrix: Matrix, vector: Sequence[float]) -> list[float]:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import thumbtrio
+from thumbtrio.rendering.fonts import FONT_FOLDERS
 from thumbtrio.rendering.sandbox import landlock, seccomp
 from thumbtrio.rendering.sandbox.libc import call
 
@@ -30,7 +31,7 @@ def confine() -> None:
     sys.dont_write_bytecode = True
     if sys.platform == "linux":
         call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-        landlock.allow_only_reading(_code())
+        landlock.allow_only_reading([*_code(), *FONT_FOLDERS])
         seccomp.allow_only_computing()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral
+from typing import BinaryIO
 
 from PIL import Image
 
@@ -71,3 +72,18 @@ class PillowDecoder(Decoder):
         image = self._image
         del self._image  # So that it is freed as soon as it has been converted.
         return self._picture(image)
+
+
+class VectorDecoder(Decoder):
+    """Its `size` is nominal. It draws at `canvas`, which is set before anything else is asked."""
+
+    canvas: Size
+
+    def reduction(self, shrink: float) -> float:
+        return math.sqrt(math.prod(self.size) / math.prod(self.canvas))
+
+
+def read_exactly(file: BinaryIO, count: int) -> bytes:
+    if len(data := file.read(count)) < count:
+        raise ValueError(TRUNCATED)
+    return data

@@ -40,6 +40,10 @@ def open_samples(source: bytes) -> Decoder:
         following = itertools.chain(first.pages or (), pages)
         others = (each.aspage() for each in itertools.islice(following, _MAX_PAGES_SEARCHED))
         page = next((each for each in others if not (each.is_reduced or each.is_mask)), first)
+    if page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):  # It came without its name.
+        from thumbtrio.rendering.imaging.decoders import raw
+
+        return raw.open_decoder(source)
     decoder = _TiffSamples(page, len(source))
     # A preview that comes first holds the tags that describe both.
     orientation = page.tags.valueof("Orientation") or first.tags.valueof("Orientation")
