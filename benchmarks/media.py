@@ -1,6 +1,7 @@
-"""CPU of whole processes on HEIC and video, at sizes 256 and 512, against the usual tools."""
+"""CPU of whole processes on HEIC, video and PDF, at sizes 256 and 512, against the usual tools."""
 
 import argparse
+import itertools
 import shutil
 import statistics
 import sys
@@ -39,6 +40,17 @@ def with_ffmpegthumbnailer(source: Path, out: str, format: str) -> float:
     )
 
 
+def with_pdftoppm(source: Path, out: str, format: str) -> float:
+    """It makes one size at a run."""
+    seconds = 0.0
+    for path, size in itertools.product(source.iterdir(), SIZES):
+        stem = f"{out}/{path.name}.{size}"
+        seconds += timed("pdftoppm", f"-{format}", "-singlefile", "-scale-to", size, path, stem).cpu
+        if format == "jpeg":
+            Path(f"{stem}.jpg").rename(f"{stem}.jpeg")
+    return seconds
+
+
 def cpu(method: Method, source: Path, format: str) -> float:
     with tempfile.TemporaryDirectory() as out:
         seconds = method(source, out, format)
@@ -64,7 +76,7 @@ def compare(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", type=Path, nargs="+", help="HEIC files and videos")
+    parser.add_argument("files", type=Path, nargs="+", help="HEIC files, videos and PDFs")
     parser.add_argument("--copies", type=int, default=10, help="of each file (default: 10)")
     arguments = parser.parse_args()
     formats = {path: BY_EXTENSION[path.suffix[1:].lower()] for path in arguments.files}
@@ -82,6 +94,12 @@ def main() -> None:
             raise SystemExit("ffmpegthumbnailer is not installed")
         label = "video to jpeg: against ffmpegthumbnailer"
         compare(label, videos, arguments.copies, with_ffmpegthumbnailer, "jpeg", 2)
+    if pdfs := [path for path, format in formats.items() if format.name == "PDF"]:
+        if not shutil.which("pdftoppm"):
+            raise SystemExit("pdftoppm is not installed")
+        for format in "jpeg", "png":
+            label = f"PDF to {format}: against pdftoppm"
+            compare(label, pdfs, arguments.copies, with_pdftoppm, format, 2)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ RED, WHITE = (255, 0, 0), (255, 255, 255)
 LEFT_HALF = "1 0 0 rg 0 0 100 100 re f"
 RED_SVG = '<rect width="100%" height="100%" fill="red"/>'
 TEXT_SVG = svg('<text y="16" font-family="No Such Font">Words</text>')
-FONT = "/MediaBox[0 0 99 30]/Resources<</Font<</F<</Type/Font/Subtype/TrueType/BaseFont/DejaVuSans>>>>>>"
+FONT = "/MediaBox[0 0 99 30]/Resources<</Font<</F<</Subtype/TrueType/BaseFont/DejaVuSans>>>>>>"
 TEXT_PDF = pdf("BT /F 24 Tf 2 5 Td (Words) Tj ET", FONT)
 UNMAPPABLE = pytest.mark.xfail(
     sys.platform == "linux", reason="seccomp refuses resvg's mapping of fonts", strict=True
