@@ -1,9 +1,8 @@
 import pytest
 
 from tests.http.origin import TOKEN, Origin
-from tests.mirror.conftest import library
-
-__all__ = ["library"]
+from tests.mirror.conftest import library as library
+from tests.mirror.conftest import mount as mount
 
 
 @pytest.fixture
