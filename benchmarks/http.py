@@ -19,12 +19,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from statistics import fmean, median
+from typing import NamedTuple
 
 import psutil
 from PIL import Image
 
 import thumbtrio
-from benchmarks.harness import THUMBTRIO, Timing, environment, make_corpus, photos_parser, report
+from benchmarks.harness import THUMBTRIO, environment, make_corpus, photos_parser, report
 from tests.fleet.servers import free_ports
 
 TOKEN = "benchmark"
@@ -49,6 +50,13 @@ async def app(scope, receive, send):
 config = hypercorn.Config.from_mapping(bind=f"127.0.0.1:{sys.argv[1]}")
 trio.run(hypercorn.trio.serve, app, config)
 """
+
+
+class Cost(NamedTuple):
+    """Seconds a request. `cpu` is that of the server and its children."""
+
+    wall: float
+    cpu: float
 
 
 class Server:
@@ -87,20 +95,20 @@ class Server:
         tree = [top, *top.children(recursive=True)]
         return sum(sum(process.cpu_times()[:4]) for process in tree)
 
-    def mean_of(self, paths: Sequence[str]) -> Timing:
+    def mean_of(self, paths: Sequence[str]) -> Cost:
         cpu, began = self.cpu(), time.perf_counter()
         for path in paths:
             self.get(path)
-        return Timing((time.perf_counter() - began) / len(paths), (self.cpu() - cpu) / len(paths))
+        return Cost((time.perf_counter() - began) / len(paths), (self.cpu() - cpu) / len(paths))
 
-    def under_load(self, path: str, seconds: int) -> Timing:
+    def under_load(self, path: str, seconds: int) -> Cost:
         command = ["taskset", "-c", CLIENT_CORE, "wrk", "-t1", "-c64", f"-d{seconds}"]
         command += ["-H", f"Authorization: Bearer {TOKEN}", f"http://127.0.0.1:{self.port}{path}"]
         cpu, printed = self.cpu(), subprocess.check_output(command, text=True)
         if "Non-2xx" in printed:
             raise SystemExit(printed)
         count, took = re.findall(r"(\d+) requests in ([\d.]+)s", printed)[0]
-        return Timing(float(took) / int(count), (self.cpu() - cpu) / int(count))
+        return Cost(float(took) / int(count), (self.cpu() - cpu) / int(count))
 
 
 @contextmanager
@@ -159,8 +167,8 @@ def beside_thumbor(photos: Sequence[Path], thumbor: str, base: Path, seconds: in
 
 def behind_a_backlog(photo: Path, base: Path) -> None:
     with Image.open(photo) as image:
-        image.thumbnail((1024, 1024))
-        image.convert("RGB").save(small := base / "small.jpg", quality=50)
+        image.thumbnail((2048, 2048))
+        image.convert("RGB").save(small := base / "small.jpg", quality=30)
     renders = []
     for _ in range(10):
         began = time.process_time()
@@ -211,11 +219,11 @@ def _fill(source: Path, count: int) -> None:
         (folder / f"{number}.png").write_bytes(data.getvalue() + b"%d" % number)
 
 
-def _cpu_note(timing: Timing) -> str:
+def _cpu_note(timing: Cost) -> str:
     return f"{timing.cpu * 1000:.3f} ms of CPU each"
 
 
-def _compare(label: str, ours: Timing, theirs: Timing, at_least: float) -> None:
+def _compare(label: str, ours: Cost, theirs: Cost, at_least: float) -> None:
     note = f"{theirs.cpu / ours.cpu:.2f} by CPU"
     report(label, theirs.wall / ours.wall, "x", at_least=at_least, note=note)
 

@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from thumbtrio.runtime.batching import open_batcher
+from thumbtrio.runtime.budget import Urgency
 from thumbtrio.runtime.tasks import gather, open_service_nursery
 from thumbtrio.runtime.threads import run_briefly
 
@@ -90,6 +91,9 @@ async def test_a_crowd_shares_batches_and_a_lone_caller_never_waits(autojump_clo
         assert (trio.current_time(), sizes) == (0, [1] * 10)
         await gather(call_at, [1, 1, 2, 3, 4])
         assert (trio.current_time(), sizes[10:]) == (11, [2, 3])
+        with Urgency(waiting_callers=1).applied():
+            await call_at(12)
+        assert trio.current_time() == 12
 
 
 async def test_brief_work_that_hangs_neither_blocks_the_loop_nor_is_abandoned():

@@ -30,7 +30,9 @@ def test_files_are_described_as_ls_describes_them(library, serve):
         assert origin.json("/api/status")["variants"] == [
             {"name": "100x", "formats": ["webp", "jpeg"], "width": 100, "height": None}
         ]
-        origin.process.terminate()
+        with origin.events() as events:
+            origin.process.terminate()
+            assert list(events) == []  # The stream ends, and is not cut.
         assert origin.process.wait() == 0
 
 

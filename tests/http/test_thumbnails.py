@@ -42,10 +42,12 @@ def test_what_is_not_our_thumbnail_is_never_served(library, serve):
     secret.write_bytes(b"a secret")
     origin = serve().wait_for(current=1)
     thumbnail = library.thumbnail("a.jpg")
-    for replace in thumbnail.symlink_to, lambda path: shutil.copy(path, thumbnail):
-        thumbnail.unlink()
-        replace(secret)
-        assert origin.colour(A) == RED
+    thumbnail.write_bytes(b"damaged")
+    assert origin.colour(A) == RED
+    thumbnail.unlink()
+    thumbnail.symlink_to(secret)
+    reply = origin.get(A)
+    assert (reply.status_code, "in the way" in reply.text) == (422, True)
     assert secret.read_bytes() == b"a secret"
 
 

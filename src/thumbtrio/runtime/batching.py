@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import outcome
 import trio
 
+from thumbtrio.runtime.budget import is_urgent
 from thumbtrio.runtime.tasks import open_service_nursery
 
 Item = TypeVar("Item")
@@ -28,6 +29,7 @@ class Batcher(Generic[Item, Result]):
         self._queued: deque[tuple[object, Item]] = deque()
         self._waiting: dict[object, trio.lowlevel.Task] = {}
         self._idle_lanes = trio.lowlevel.ParkingLot()
+        self._hurry = trio.Event()  # Set while an urgent call is queued.
         self._closed = False
 
     async def submit(self, item: Item) -> Result:
@@ -40,6 +42,8 @@ class Batcher(Generic[Item, Result]):
         self._queued.append((ticket, item))
         if self._idle_lanes:
             self._idle_lanes.unpark()
+        elif self._linger and is_urgent():
+            self._hurry.set()
 
         def abandon(_: object) -> trio.lowlevel.Abort:
             del self._waiting[ticket]
@@ -59,12 +63,15 @@ class Batcher(Generic[Item, Result]):
         while True:
             while not self._queued:
                 await self._idle_lanes.park()
+            if self._hurry.is_set():
+                self._hurry = trio.Event()
             taken = [self._queued.popleft() for _ in range(min(len(self._queued), self._max_size))]
             if batch := {ticket: item for ticket, item in taken if ticket in self._waiting}:
                 await self._finish(batch)
             lingers_left = _LINGER_BATCHES if len(batch) > 1 else lingers_left - 1
             if self._linger and lingers_left > 0 and len(self._queued) < self._max_size:
-                await trio.sleep(self._linger)
+                with trio.move_on_after(self._linger):
+                    await self._hurry.wait()
 
     async def _finish(self, batch: dict[object, Item]) -> None:
         try:
@@ -85,7 +92,8 @@ async def open_batcher(
 ) -> AsyncIterator[Batcher[Item, Result]]:
     """`run_batch` returns a result or an exception for each item; `lanes` batches run at once.
 
-    While calls overlap, a lane waits `linger` seconds between batches, so that they grow.
+    While calls overlap, a lane waits `linger` seconds between batches, so that they grow. An
+    urgent call ends that wait.
 
     The batcher serves until the block ends, even while the block is being cancelled, so that
     shielded clean-up can still use it. After that, callers get trio.ClosedResourceError.

@@ -1,5 +1,6 @@
 """From the path of a request to the source and variant that it asks for. No I/O."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ from thumbtrio.mirror.mirror import Mirror
 
 _NOT_PLAIN = re.compile(r"\0|(?:^|/)\.{0,2}(?:/|\Z)").search
 _SHORTENED = re.compile(r"[^/]*/(.+)~[0-9a-f]{32}\.\w+", re.DOTALL).fullmatch
+_LONG_PATH = 200  # Bytes. No shortened path has fewer, and a short start would match many names.
 
 
 @attrs.frozen
@@ -42,7 +44,8 @@ def targets_of(mirror: Mirror, path: str) -> list[Target]:
 
 def shortened_targets(mirror: Mirror, catalog: Catalog, path: str) -> list[Target]:
     """A thumbnail whose name would be too long keeps only the start of its source's."""
-    if "~" not in path or not is_plain(path) or not (match := _SHORTENED(path)):
+    match = "~" in path and is_plain(path) and _SHORTENED(path)
+    if not match or len(os.fsencode(path)) < _LONG_PATH:
         return []
     folder, slash, start = match[1].rpartition("/")
     # Too long a key also loses its deepest folders.

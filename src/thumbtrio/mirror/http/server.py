@@ -89,7 +89,7 @@ async def open_origin(
     host, port = settings.address
     access = Access(settings.token)
     app = App(access, settings.public, await trio.to_thread.run_sync(read_gallery))
-    rules = RequestRules(local_only=False, local_host=is_loopback(host))
+    rules = RequestRules(local_only=False, local_host=is_loopback(host), max_body=2**20)
     async with open_http_server(app, host, port, rules) as server:
         link = f"http://{ListenAddress(_LOOPBACK_FOR.get(host, host), server.port)}/?token="
 

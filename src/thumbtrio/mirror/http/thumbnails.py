@@ -22,11 +22,14 @@ from thumbtrio.pipeline.job_state import JobError
 from thumbtrio.pipeline.observer import Stage
 from thumbtrio.pipeline.worker import Worker
 from thumbtrio.records.digests import is_current
-from thumbtrio.records.record import Entry, Record
+from thumbtrio.records.record import Entry, Failure, Record
+from thumbtrio.runtime.budget import Urgency
 
 MAX_RENDERS = 64
 LONGEST_WAIT = 30
 _LOOKS = 4
+_NOT_DUE = SourceState.REFUSED, SourceState.NO_PICTURE, SourceState.WAITING
+_URGENT = Urgency(waiting_callers=1)
 _CACHE_BYTES = 32 * 2**20
 _ENTRY_BYTES = 2048  # About what an entry of the cache takes, besides its thumbnail.
 
@@ -86,8 +89,9 @@ class Thumbnails:
         """Raises HTTPException or ServiceError. With `public_only`, what is private is absent."""
         for target in shortened_targets(self._mirror, self._catalog, path) + self._targets_of(path):
             variant = best_variant(target.variants, accept)
-            if found := await self._get(target, variant, public_only):
-                return found
+            with _URGENT.applied():
+                if found := await self._get(target, variant, public_only):
+                    return found
         raise HTTPException(404, "There is no such thumbnail")
 
     async def wait_idle(self) -> None:
@@ -95,27 +99,32 @@ class Thumbnails:
             await next(iter(self._renders.values())).done.wait()
 
     async def _get(self, target: Target, variant: Variant, public_only: bool) -> Found | None:
-        errors: Sequence[JobError] = ()
-        visited = None
         for _ in range(_LOOKS):
             source = await self._stat(target.address, public_only)
             if not source or (public_only and not is_public(source, variant)):
                 return None
-            if not isinstance(stored := await self._stored(source, variant), Record):
+            errors: Sequence[JobError] = ()
+            stored = await self._stored(source, variant)
+            if isinstance(stored, Record) and not await self._has_failed(source, stored):
+                errors = await self._ensure(source)
+                stored = await self._stored(source, variant)
+            if not isinstance(stored, Record):
                 entry, data = stored
                 public = is_public(source, variant)
                 return Found(data, entry.version, variant, public, target.negotiated)
-            state = await self._mirror.scanner.state_of(source, stored)
-            if state is SourceState.NO_PICTURE:
-                return None
-            if state is SourceState.REFUSED:
-                raise HTTPException(422, reason_of(stored))
-            if state is SourceState.WAITING and _failed_as_it_is(stored, source):
-                raise HTTPException(503, reason_of(stored))
-            if errors and visited == source:
+            if failure := _failure_of(source, stored):
+                if failure.skipped:
+                    return None
+                raise HTTPException(503 if failure.retry_at else 422, reason_of(stored))
+            if errors and source == await self._stat(target.address, public_only):
                 raise HTTPException(503 if errors[0].retryable else 422, errors[0].reason)
-            errors, visited = await self._ensure(source), source
         raise HTTPException(503, "The source keeps changing")
+
+    async def _has_failed(self, source: Resource, record: Record) -> bool:
+        """For good, or too recently for another attempt."""
+        if not _failure_of(source, record):
+            return False
+        return await self._mirror.scanner.state_of(source, record) in _NOT_DUE
 
     async def _stat(self, address: str, public_only: bool) -> Resource | None:
         try:
@@ -136,15 +145,13 @@ class Thumbnails:
                 return cached
         record = await self._mirror.ledger.load(source.address)
         for entry in record.entries:
-            if entry.variant != variant or entry.source_identity != source.identity:
-                continue
-            blob = await outputs.stat(entry.thumbnail.address)
-            if not blob or not is_current(entry, source, variant, blob):
+            # A read fails unless the file is still the version that the entry names.
+            if not entry.version or not is_current(entry, source, variant, entry.thumbnail):
                 continue
             try:
-                data = await outputs.read(blob, blob.size)
+                data = await outputs.read(entry.thumbnail, entry.thumbnail.size)
             except ServiceError as error:
-                if error.code is not Code.NOT_FOUND:
+                if error.retryable:
                     raise
                 continue
             if version_of(data) == entry.version:
@@ -180,6 +187,6 @@ def is_public(source: Resource, variant: Variant) -> bool:
     return not source.origin.access or source.origin.access.read.is_everyone
 
 
-def _failed_as_it_is(record: Record, source: Resource) -> bool:
+def _failure_of(source: Resource, record: Record) -> Failure | None:
     version = source.identity, source.origin.key
-    return any((f.source_identity, f.origin) == version for f in record.failures)
+    return next((f for f in record.failures if (f.source_identity, f.origin) == version), None)
