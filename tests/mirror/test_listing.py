@@ -92,6 +92,7 @@ def test_ls_before_any_run_creates_nothing_and_prints_any_name(library):
 def test_ls_ends_quietly_when_its_reader_does(library):
     for number in range(1000):
         library.add(f"{number}.txt", b"")
+    library.sync()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(library.command("ls", "--json"), **pipes) as process:
         process.stdout.readline()
