@@ -1,7 +1,6 @@
 import base64
 import gzip
 import io
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
@@ -24,9 +23,6 @@ RED_SVG = '<rect width="100%" height="100%" fill="red"/>'
 TEXT_SVG = svg('<text y="16" font-family="No Such Font">Words</text>')
 FONT = "/MediaBox[0 0 99 30]/Resources<</Font<</F<</Subtype/TrueType/BaseFont/DejaVuSans>>>>>>"
 TEXT_PDF = pdf("BT /F 24 Tf 2 5 Td (Words) Tj ET", FONT)
-UNMAPPABLE = pytest.mark.xfail(
-    sys.platform == "linux", reason="seccomp refuses resvg's mapping of fonts", strict=True
-)
 P3 = profile_for(DISPLAY_P3)
 
 
@@ -85,8 +81,10 @@ def test_a_huge_image_in_a_pdf_is_refused_before_it_is_decoded():
         "", "/Subtype/Image/Width 30000/Height 30000/BitsPerComponent 8/ColorSpace/DeviceRGB"
     )
     page = "/MediaBox[0 0 9 9]/Resources<</XObject<</I 5 0 R>>>>"
-    with pytest.raises(RenderError, match="memory"):
-        thumbnail(pdf("/I Do", page, extra=[image]), 64)
+    group = stream("/J Do", "/Subtype/Form/BBox[0 0 9 9]/Resources<</XObject<</J 6 0 R>>>>")
+    for objects in [image], [group, image]:
+        with pytest.raises(RenderError, match="memory"):
+            thumbnail(pdf("/I Do", page, extra=objects), 64)
 
 
 def test_pdfs_may_be_rendered_in_many_threads():
@@ -182,9 +180,7 @@ def test_external_and_endless_entities_are_refused(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "source", [TEXT_PDF, pytest.param(TEXT_SVG, marks=UNMAPPABLE)], ids=["PDF", "SVG"]
-)
+@pytest.mark.parametrize("source", [TEXT_PDF, TEXT_SVG], ids=["PDF", "SVG"])
 async def test_text_finds_a_font_in_the_sandbox(source):
     wanted = [Specification(64, 64, "jpeg")]
     async with open_render_pool(jobs=1, limits=Limits()) as pool:

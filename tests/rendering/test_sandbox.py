@@ -1,5 +1,6 @@
 """What a decoder can reach. Each attempt is on a file, socket or process of the test's own."""
 
+import mmap
 import os
 import pickle
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.imaging.pictures import saved, scene
+from tests.imaging.test_limits import SOURCES
 from tests.rendering.faulty import GIF, proc, render_processes, running
 from thumbtrio import Limits, Specification, render
 from thumbtrio.rendering import open_render_pool
@@ -69,6 +71,19 @@ async def test_a_decoder_cannot_connect_start_signal_or_change_anything(tmp_path
                 assert await refused(pool, code), code
 
 
+async def test_only_a_file_can_be_mapped_shared_and_only_for_reading():
+    def mapping(descriptor, protection, flags=mmap.MAP_SHARED):
+        # Not through Python's mmap, which would fail at duplicating the descriptor.
+        call = f"ctypes.CDLL(None).mmap(None, 1, {protection}, {flags}, {descriptor}, 0)"
+        return f"import ctypes, sys\n if {call} == -1: raise OSError"
+
+    source_file = "int(sys.argv[1])"  # It is open for writing.
+    async with open_render_pool(1, Limits()) as pool:
+        assert not await refused(pool, mapping(source_file, mmap.PROT_READ))
+        assert await refused(pool, mapping(source_file, mmap.PROT_READ | mmap.PROT_WRITE))
+        assert await refused(pool, mapping(-1, mmap.PROT_READ, mmap.MAP_SHARED | mmap.MAP_ANON))
+
+
 @pytest.mark.skipif(not has_landlock(), reason="the kernel has no Landlock")
 async def test_a_decoder_reads_only_code(tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("SECRET=1")
@@ -85,6 +100,8 @@ async def test_every_decoder_and_encoder_works_when_confined():
     picture = scene((600, 500))
     sources = [saved(picture, name) for name in ("JPEG", "PNG", "WEBP", "GIF", "BMP", "ICO")]
     sources += [saved(picture, "AVIF", speed=10), saved(picture.convert("F"), "TIFF")]
+    sources += [SOURCES[name] for name in ("JPEG2000", "JPEG XL", "PSD", "PDF", "SVG", "DNG")]
+    sources += [SOURCES[name] for name in ("EXR", "Radiance", "TGA", "compressed DDS")]
     sources += [path.read_bytes() for path in Path(__file__).parents[1].glob("imaging/*.heic")]
     wanted = [Specification(40, 40, name) for name in ("png", "jpeg", "gif", "webp", "avif")]
     async with open_render_pool(1, Limits()) as pool:

@@ -50,6 +50,8 @@ _LOAD, _AND, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x54, 0x15, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 # Told that a call does not exist, the C library tries its older form, such as clone for clone3.
 _ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.ENOSYS
+# Arguments, each with a mask and the value that it must have under it.
+_Rule = list[tuple[int, int, int]]
 
 
 def allow_only_computing() -> None:
@@ -67,14 +69,19 @@ def allow_only_computing() -> None:
 
 
 def _program(column: int, architecture: int) -> Iterator[bytes]:
-    # Calls that are allowed only if an argument, masked, has a value.
-    conditions = {
-        "open": (1, _WRITING, 0),
-        "openat": (2, _WRITING, 0),
-        "fcntl": (1, ~3, 0),  # Up to F_GETFL. The later commands can send signals and hold locks.
-        "mmap": (3, mmap.MAP_SHARED | _MAP_GROWSDOWN, 0),  # The cap counts neither kind.
-        "clone": (0, _CLONE_THREAD, _CLONE_THREAD),
-        "tgkill": (0, ~0, os.getpid()),
+    # Calls that are allowed only if one of their rules holds.
+    rules: dict[str, list[_Rule]] = {
+        "open": [[(1, _WRITING, 0)]],
+        "openat": [[(2, _WRITING, 0)]],
+        # Up to F_GETFL. The later commands can send signals and hold locks.
+        "fcntl": [[(1, ~3, 0)]],
+        "mmap": [
+            [(3, mmap.MAP_SHARED | _MAP_GROWSDOWN, 0)],  # The cap counts neither kind.
+            # A file may be shared for reading, which is how resvg loads a font.
+            [(3, mmap.MAP_ANONYMOUS | _MAP_GROWSDOWN, 0), (2, ~0, mmap.PROT_READ)],
+        ],
+        "clone": [[(0, _CLONE_THREAD, _CLONE_THREAD)]],
+        "tgkill": [[(0, ~0, os.getpid())]],
     }
     yield _instruction(_LOAD, _ARCHITECTURE)
     yield _instruction(_JUMP_IF_EQUAL, architecture, skip_if_true=1)
@@ -82,23 +89,21 @@ def _program(column: int, architecture: int) -> Iterator[bytes]:
     yield _instruction(_LOAD, _NUMBER)
     for name, numbers in ALLOWED.items():
         if (number := numbers[column]) is not None:
-            verdict = _verdict(conditions.get(name))
+            verdict = list(_verdict(rules.get(name, [[]])))
             yield _instruction(_JUMP_IF_EQUAL, number, skip_if_false=len(verdict))
             yield from verdict
     yield _instruction(_RETURN, _REFUSE)
 
 
-def _verdict(condition: tuple[int, int, int] | None) -> list[bytes]:
-    if not condition:
-        return [_instruction(_RETURN, _ALLOW)]
-    argument, mask, value = condition
-    return [
-        _instruction(_LOAD, _ARGUMENTS + 8 * argument),
-        _instruction(_AND, mask & 0xFFFFFFFF),
-        _instruction(_JUMP_IF_EQUAL, value, skip_if_false=1),
-        _instruction(_RETURN, _ALLOW),
-        _instruction(_RETURN, _REFUSE),
-    ]
+def _verdict(rules: list[_Rule]) -> Iterator[bytes]:
+    for rule in rules:
+        for number, (argument, mask, value) in enumerate(rule, 1):
+            yield _instruction(_LOAD, _ARGUMENTS + 8 * argument)
+            yield _instruction(_AND, mask & 0xFFFFFFFF)
+            yield _instruction(_JUMP_IF_EQUAL, value, skip_if_false=3 * (len(rule) - number) + 1)
+        yield _instruction(_RETURN, _ALLOW)
+    if all(rules):
+        yield _instruction(_RETURN, _REFUSE)
 
 
 def _instruction(code: int, operand: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:

@@ -3,6 +3,7 @@
 import math
 import threading
 import weakref
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import pypdfium2
@@ -49,8 +50,11 @@ class _Page(VectorDecoder):
         self._page = page = document[0]
         self.size = max(1, round(page.get_width())), max(1, round(page.get_height()))
         # PDFium leaves out an image for which it finds no memory.
-        images = page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])
-        self._image_bytes = max(map(_decoded_bytes, images), default=0)
+        handle = page.raw
+        objects = (
+            raw.FPDFPage_GetObject(handle, n) for n in range(raw.FPDFPage_CountObjects(handle))
+        )
+        self._image_bytes = max(_image_bytes(page, objects), default=0)
 
     def memory(self, shrink: float) -> int:
         # The bitmap, and the layers of transparency groups.
@@ -72,7 +76,17 @@ class _Page(VectorDecoder):
         return self._picture(image)
 
 
-def _decoded_bytes(image: pypdfium2.PdfImage) -> int:
-    pixels: int = math.prod(image.get_px_size())
-    is_bilevel = pixels > _LARGE_PIXELS and image.get_metadata().bits_per_pixel == 1
-    return pixels // 4 if is_bilevel else 5 * pixels
+def _image_bytes(page: pypdfium2.PdfPage, objects: Iterable[object]) -> Iterator[int]:
+    """What each image needs once decoded. `page.get_objects` is slow on a page of text."""
+    for each in objects:
+        kind = raw.FPDFPageObj_GetType(each)
+        if kind == raw.FPDF_PAGEOBJ_FORM:
+            count = raw.FPDFFormObj_CountObjects(each)
+            yield from _image_bytes(
+                page, [raw.FPDFFormObj_GetObject(each, n) for n in range(count)]
+            )
+        elif kind == raw.FPDF_PAGEOBJ_IMAGE:
+            image = pypdfium2.PdfObject(each, page=page, pdf=page.pdf)
+            pixels = math.prod(image.get_px_size())
+            is_bilevel = pixels > _LARGE_PIXELS and image.get_metadata().bits_per_pixel == 1
+            yield pixels // 4 if is_bilevel else 5 * pixels

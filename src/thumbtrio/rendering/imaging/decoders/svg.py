@@ -77,7 +77,7 @@ def _fonts() -> dict[str, Any]:
     """resvg leaves out text for which it has no font, and says nothing."""
     sans = _installed(_SANS + _SERIF + _MONOSPACE)
     if not sans:
-        message = "the SVG has text, and no font can be loaded, such as DejaVu or Liberation"
+        message = "the SVG has text, and no usual font is installed, such as DejaVu or Liberation"
         raise RenderError(Cause.INTERNAL, message)
     serif = _installed(_SERIF) or sans
     return {
