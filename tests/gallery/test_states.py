@@ -31,13 +31,15 @@ def test_it_says_when_the_server_is_gone_and_catches_up_when_it_is_back(gallery)
 
 
 def test_progress_gives_the_rate_and_the_time_left(gallery):
+    """Also during a scan, which on a first run lasts as long as the backlog."""
     gallery.open()
     shown = gallery.page.evaluate(
         """async () => {
             const { showProgress } = await import("/static/progress.js");
             return [[0, 100], [2000, 150], [4000, 200]].map(([now, current]) => {
                 performance.now = () => now;
-                showProgress({ counts: { current, failed: 0, pending: 4700 - current } });
+                const counts = { current, failed: 0, pending: 4700 - current };
+                showProgress({ counts, scanning: true, finding: false });
                 return document.getElementById("progress").textContent.trim();
             });
         }"""

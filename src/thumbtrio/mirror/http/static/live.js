@@ -15,6 +15,7 @@ export function follow({ onSources, onStatus, onLost, onGap }) {
   let timer;
   let polling = false;
   let polledAt = 0;
+  let found;
 
   function connect() {
     stream = api.events();
@@ -48,7 +49,11 @@ export function follow({ onSources, onStatus, onLost, onGap }) {
       timer = setTimeout(poll, idle ? IDLE_POLL_MS : BUSY_POLL_MS);
       if (status && !stream) connect();
     }
-    if (status) onStatus(status);
+    if (!status) return;
+    // A scan waits for the workers, so it can go on for long after the last file was found.
+    const before = found;
+    found = Object.values(status.counts).reduce((sum, count) => sum + count);
+    onStatus({ ...status, finding: status.scanning && (!found || found !== before) });
   }
 
   // All tabs share six connections, so one that nobody sees gives its stream up.

@@ -53,10 +53,11 @@ export class Pictures {
     this.onDemand.want();
     if (!this.listing) return;
     const shown = ({ counts }) => counts.current + counts.pending;
-    const stale = before?.scanning || this.listing.error || (before && shown(before) !== shown(status));
+    const scanEnded = before?.scanning && !status.scanning;
+    const stale = scanEnded || this.listing.error || (before && shown(before) !== shown(status));
     this.#behind ||= Boolean(stale);
     // A long list is read again only once things are calm.
-    if (this.#behind && (this.listing.entries.length <= 2000 || !(stale || status.scanning))) {
+    if (this.#behind && (this.listing.entries.length <= 2000 || !stale)) {
       this.#behind = false;
       this.listing.refresh();
     }
@@ -94,11 +95,11 @@ export class Pictures {
 
   #notice() {
     const { entries, error, loaded, folder, q } = this.listing;
-    const { scanning, counts } = this.#status ?? {};
+    const { finding, counts } = this.#status ?? {};
     if (entries.length) return undefined;
     if (error) return ["warning", "The pictures could not be listed", error.message];
     if (!loaded) return ["spinner", "Loading pictures…", ""];
-    if (scanning) return ["spinner", "Looking for pictures…", "They appear here as they are found."];
+    if (finding) return ["spinner", "Looking for pictures…", "They appear here as they are found."];
     if (q) return ["search", "No name matches", `No picture${folder && " in this folder"} has “${printable(q)}” in its name.`];
     const others = counts?.failed || counts?.skipped ? " Files without a thumbnail are under Problems." : "";
     return ["picture", "No pictures here yet", `Add some, and they appear at once.${others}`];

@@ -6,12 +6,12 @@ import { duration, number } from "./format.js";
 const WINDOW_MS = 15_000;
 let samples = [];
 
-export function showProgress({ counts, scanning }) {
+export function showProgress({ counts, scanning, finding }) {
   const done = counts.current + counts.failed;
   const total = done + counts.pending;
   const rate = rateOf(done, counts.pending);
   if (counts.pending) {
-    const left = scanning ? "still scanning" : rate && `${duration(counts.pending / rate)} left`;
+    const left = finding ? "still scanning" : rate && `${duration(counts.pending / rate)} left`;
     const details = [rate && `${number(rate)}/s`, left].filter(Boolean).join(" · ");
     show("working", `${number(done)} of ${number(total)}`, details, done / total);
   } else if (scanning) {
