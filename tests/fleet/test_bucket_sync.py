@@ -4,9 +4,11 @@ import io
 import shutil
 
 import pytest
+from PIL import Image
 
 from tests.fleet.deployment import Bucket, Deployment
 from tests.fleet.proxy import proxy_for
+from tests.imaging.videos import write_padded
 from tests.mirror.library import photo
 from tests.support import BLUE, colour_of, eventually
 
@@ -32,6 +34,14 @@ def test_thumbnails_follow_a_bucket(solo):
     assert solo.thumbnails() == names - {"a%20b.jpg"}
     assert colour_of(io.BytesIO(solo.thumbnail("100%.png")["Body"].read())) == BLUE
     assert solo.start("status", "--json").counts() == {"current": 3, "skipped": 1}
+
+
+def test_a_video_over_the_byte_limit_is_read_in_part_and_rendered_once(solo):
+    film = write_padded(io.BytesIO(), Image.new("RGB", (64, 48), BLUE), 8 * 2**20).getvalue()
+    for name, counts in ("a.mp4", {"generated": 1}), ("b.mp4", {"reused": 1, "unchanged": 1}):
+        solo.add(name, film)
+        assert solo.sync("--max-source-bytes", "2MiB") == counts
+        assert colour_of(io.BytesIO(solo.thumbnail(name)["Body"].read())) == BLUE
 
 
 def test_an_unchanged_sync_only_lists_and_a_failed_listing_deletes_nothing(solo):

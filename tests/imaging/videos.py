@@ -82,3 +82,13 @@ def repeated(source, container, times, muxing=None):
             packet.pts = packet.dts = number
             output.mux(packet)
     return file.getvalue()
+
+
+def write_padded(file, image, size):
+    """An MP4 with `size` bytes between its frames and its index. On a disk, they are a hole."""
+    data = video([image] * 12)
+    index = data.rindex(b"moov") - 4
+    file.write(data[:index] + b"\0\0\0\1free" + size.to_bytes(8))
+    file.seek(index + size)
+    file.write(data[index:])
+    return file

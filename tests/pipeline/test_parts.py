@@ -54,6 +54,12 @@ async def test_thumbnails_are_reused_only_if_what_was_read_is_the_same(
     assert (mirror.renderer.decoded, shown(mirror, address)) == (decoded, decoded[-1])
 
 
+async def test_bytes_that_their_extension_makes_another_format_are_rendered_again(mirror):
+    for name in "a.tif", "b.tiff", "a.nef":
+        await mirror.work(*mirror.upload(b"II*\0", ROOT + name))
+    assert len(mirror.renderer.decoded) == 2
+
+
 async def test_a_copy_remembers_what_its_thumbnails_were_made_from(mirror):
     for picture, address in (b"cat", CLIP), (b"cat", COPY), (b"dog", COPY):
         await mirror.work(*mirror.upload(clip(picture), address))

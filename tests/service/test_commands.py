@@ -8,6 +8,7 @@ import socket
 import pytest
 from PIL import Image
 
+from tests.imaging.videos import write_padded
 from tests.peers import oidc
 from tests.peers.process import PeerProcess
 from tests.peers.storage import SIGNATURE
@@ -191,3 +192,10 @@ def test_probe_ready_tells_whether_the_running_command_is_ready(deployment):
     assert probes() == [1, 1]
     deployment.both()
     assert probes() == [0, 0]
+
+
+def test_a_video_is_read_in_part_if_its_extension_is_listed(deployment, peers):
+    deployment.both(THUMBNAIL_SOURCE_EXTENSIONS="png,mp4")
+    film = write_padded(io.BytesIO(), Image.new("RGB", (64, 48), "blue"), 32 * 2**20).getvalue()
+    deployment.wait_thumbnails("a.mp4", peers.storage.put(ROOT + "a.mp4", film))
+    assert 0 < peers.storage.downloaded < 2**20

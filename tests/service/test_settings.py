@@ -57,7 +57,7 @@ def test_everything_wrong_is_named_at_once():
         "THUMBNAIL_PATH_TEMPLATE": "s3://b/{width}.png",
         "THUMBNAIL_ENCODING_FORMAT": "AVIF",
         "THUMBNAIL_QUALITY": "0",
-        "THUMBNAIL_SOURCE_EXTENSIONS": "svg",
+        "THUMBNAIL_SOURCE_EXTENSIONS": "txt",
         "NOTIFICATIONS_QUEUE_RESOURCE_PREFIXES": "a,,b",
         "OUTBOUND_REQUEST_TIMEOUT": "soon",
     }

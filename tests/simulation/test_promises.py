@@ -16,6 +16,7 @@ from thumbtrio.consumer.streams import Streams
 from thumbtrio.pipeline.destinations import Destinations
 from thumbtrio.pipeline.layout import Layout
 from thumbtrio.pipeline.orchestrator import Orchestrator
+from thumbtrio.pipeline.reading import Parts
 from thumbtrio.pipeline.visit import Visit
 from thumbtrio.testing.rendering import FakeRenderer
 
@@ -119,6 +120,13 @@ def replacing_any_file(monkeypatch):
     monkeypatch.setattr(Destinations, "is_ours", ours)
 
 
+def judging_a_video_by_its_ends(monkeypatch):
+    async def has(parts, sample):
+        return True
+
+    monkeypatch.setattr(Parts, "has", has)
+
+
 def with_one_window(monkeypatch):
     monkeypatch.setattr(Streams, "make_room", lambda streams, total: None)
     monkeypatch.setattr(Streams, "review", lambda streams: None)
@@ -137,6 +145,7 @@ def settling_twice(monkeypatch):
         believing_delete_events,
         trusting_what_entries_claim,
         replacing_any_file,
+        judging_a_video_by_its_ends,
         with_one_window,
         settling_twice,
     ],
