@@ -62,7 +62,6 @@ def test_an_empty_list_clears_the_remembered_globs_and_none_keeps_them(photos):
     assert thumbtrio.sync(photos).unchanged == 2
 
 
-@pytest.mark.xfail(strict=True, reason="a folder's storage sets the umask in order to read it")
 def test_the_umask_is_never_set_since_other_threads_would_see_it(photos, monkeypatch):
     masks, umask = [], os.umask
     monkeypatch.setattr(os, "umask", lambda mask: masks.append(mask) or umask(mask))

@@ -33,3 +33,5 @@ def log_to_terminal(level: int) -> None:
     handler.setFormatter(_TextFormatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("thumbtrio").setLevel(level)
+    # We report each failure. aiormq would log it again, with a traceback.
+    logging.getLogger("aiormq").setLevel(logging.CRITICAL)

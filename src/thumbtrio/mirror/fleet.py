@@ -70,8 +70,7 @@ async def _work_for(mirror: Mirror, wiring: Wiring, monitor: Monitor) -> None:
     policy = attrs.evolve(mirror.policy, layout=layout, excludes=lambda address: False)
     async with (
         wiring.open_broker(mirror) as broker,
-        wiring.open_stores(mirror, broker) as stores,
-        wiring.open_worker(mirror, stores, policy) as worker,
+        wiring.open_worker(mirror, wiring.stores(mirror, broker), policy) as worker,
         wiring.consuming(mirror, broker, [worker.subscription(QUEUES)]) as monitor.consumers,
         until(monitor.shutdown),
     ):

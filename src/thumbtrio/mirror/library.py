@@ -33,7 +33,8 @@ from thumbtrio.runtime.tasks import open_service_nursery
 T = TypeVar("T")
 
 # Else, in a program that has not set up logging, Python would print our warnings.
-logging.getLogger("thumbtrio").addHandler(logging.NullHandler())
+for _name in ("thumbtrio", "aiormq"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
 
 _POLL_SECONDS = 0.05  # A thread cannot wait for two events at once.
 

@@ -197,6 +197,12 @@ def _table(
     return table
 
 
+def checked_flag(key: str, text: str) -> tuple[str]:
+    """Raises ValueError, so that a command can name all of its bad flags at once."""
+    _texts(key, [text])
+    return (text,)
+
+
 def _texts(key: str, values: Sequence[object]) -> list[str]:
     if key == "mode" and not all(isinstance(value, str) for value in values):
         raise ValueError('expected octal digits in quotes, such as "644"')

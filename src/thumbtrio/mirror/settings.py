@@ -1,6 +1,7 @@
 """The flags of `sync`, `watch`, `status`, `ls` and a fleet's `worker`."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -11,7 +12,7 @@ from thumbtrio.consumer import ConsumeSettings
 from thumbtrio.core.errors import UsageError
 from thumbtrio.core.settings import boolean, declared, duration, integer, setting
 from thumbtrio.core.specification import Crop, Format, Transform
-from thumbtrio.mirror.profile import DEFAULT_SIZES, Profile, not_blank, read_config
+from thumbtrio.mirror.profile import DEFAULT_SIZES, Profile, checked_flag, not_blank, read_config
 from thumbtrio.rendering.formats import KINDS
 from thumbtrio.rendering.protocol import Limits
 from thumbtrio.runtime.cores import usable_cores
@@ -26,7 +27,9 @@ def _names(choices: type[Format | Transform | Crop]) -> str:
 
 def _remembered(key: str, meaning: str) -> tuple[str, ...]:
     """It has no default here, since a flag that is not given keeps its last value."""
-    texts: tuple[str, ...] = setting(lambda text: (text,), meaning, flag=f"--{key}", repeated=True)
+    texts: tuple[str, ...] = setting(
+        partial(checked_flag, key), meaning, flag=f"--{key}", repeated=True
+    )
     return texts
 
 

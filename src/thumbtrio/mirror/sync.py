@@ -19,7 +19,8 @@ from thumbtrio.pipeline.reconcile import Plan, ScanCounts, reconcile
 from thumbtrio.runtime.tasks import open_service_nursery, until
 
 ATTEMPTS = 3
-_CONSUME = ConsumeSettings(nack_delay=1, base_backoff=1)
+# Every failure is held for its second: with so few attempts, probing for an outage only delays.
+_CONSUME = ConsumeSettings(nack_delay=1, base_backoff=1, max_held_nacks=10_000)
 
 ShowProgress = Callable[[Mirror, Callable[[], int]], Awaitable[None]]
 """Runs until cancelled. Its second argument gives the number of files dealt with."""

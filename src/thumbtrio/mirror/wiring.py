@@ -18,7 +18,6 @@ from thumbtrio.mirror.changes import Listener, Notice
 from thumbtrio.mirror.databases import EVENTS_FILE, QUEUE_FILE
 from thumbtrio.mirror.mirror import Mirror
 from thumbtrio.mirror.settings import MirrorSettings, WorkSettings
-from thumbtrio.pipeline.announcer import open_announcer
 from thumbtrio.pipeline.feeder import Feeder
 from thumbtrio.pipeline.observer import UNOBSERVED, Observer
 from thumbtrio.pipeline.orchestrator import Orchestrator
@@ -91,10 +90,9 @@ class Wiring:
             return self.open_fleet_broker(mirror, self.work.broker, policy)
         return mirror.storages.locations.state.open_broker(file, policy)
 
-    @asynccontextmanager
-    async def open_stores(
+    def stores(
         self, mirror: Mirror, broker: MeteredBroker, webhook: "Webhook | None" = None
-    ) -> AsyncIterator[Stores]:
+    ) -> Stores:
         """A fleet's changes all go to its broker, since a worker cannot know who listens."""
         storages = mirror.storages
         publisher = broker if self.work.broker else webhook and webhook.broker
@@ -108,15 +106,13 @@ class Wiring:
             if listener:
                 await listener(notice)
 
-        async with open_announcer(broker) as announce:
-            yield Stores(
-                sources=storages.sources,
-                outputs=storages.outputs,
-                records=mirror.ledger,
-                ledger=mirror.ledger,
-                notify=notify if publisher or listener else None,
-                announce=announce,
-            )
+        return Stores(
+            sources=storages.sources,
+            outputs=storages.outputs,
+            records=mirror.ledger,
+            ledger=mirror.ledger,
+            notify=notify if publisher or listener else None,
+        )
 
     @asynccontextmanager
     async def open_worker(
@@ -195,7 +191,7 @@ async def open_pipeline(mirror: Mirror, wiring: Wiring) -> AsyncIterator[Pipelin
 
             events = await enter(wiring.open_broker(mirror, EVENTS_FILE))
             webhook = await enter(open_webhook(events, wiring.receiver))
-        stores = await enter(wiring.open_stores(mirror, broker, webhook))
+        stores = wiring.stores(mirror, broker, webhook)
         orchestrator = Orchestrator(
             layout=mirror.layout,
             eligibility=mirror.eligibility,

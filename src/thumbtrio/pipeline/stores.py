@@ -27,7 +27,7 @@ class Stores:
     """`ledger` is `records` again, where that keeps digests, facts and failures.
 
     `notify` is awaited before a change is saved, so a crash can repeat it but never lose it.
-    `announce` gets the reference's events afterwards, and may lose some.
+    On Omniverse, `announce` gets the reference's events afterwards, and may lose some.
     """
 
     sources: Storage

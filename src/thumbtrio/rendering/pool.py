@@ -114,7 +114,7 @@ class _Pool:
         except BaseException:
             await process.aclose()
             raise
-        if len(self._idle) < self._jobs:
+        if len(self._idle) < 2 * self._jobs:  # Spares, or each pause would start a process.
             self._idle.append(process)
         else:
             await process.aclose()

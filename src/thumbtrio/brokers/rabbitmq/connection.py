@@ -1,7 +1,6 @@
 """One AMQP connection for Trio. It is opened on first use, and again after any loss."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar, TypeVarTuple
@@ -101,8 +100,6 @@ class Connection:
 
 @asynccontextmanager
 async def open_connection(bridge: Bridge, url: str) -> AsyncIterator[Connection]:
-    # Callers report each failure. aiormq would log it again, with a traceback.
-    logging.getLogger("aiormq").setLevel(logging.CRITICAL)
     connection = Connection(bridge, url)
     try:
         yield connection

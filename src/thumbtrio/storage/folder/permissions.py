@@ -3,7 +3,10 @@
 import os
 import pwd
 import stat
+import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import attrs
 
@@ -18,9 +21,10 @@ class TooOpen(Exception):
 
 
 def current_umask() -> int:
-    umask = os.umask(0o077)  # Only setting it reveals it. Another thread's file errs on private.
-    os.umask(umask)
-    return umask
+    """`os.umask` can only tell it by setting it, which other threads would see."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_bytes().partition(b"Umask:")[2].split()[0], 8)
+    return int(subprocess.check_output(["/bin/sh", "-c", "umask"]), 8)
 
 
 @attrs.frozen
