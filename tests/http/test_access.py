@@ -1,5 +1,6 @@
 """The token, the cookie, other sites, and --http-public."""
 
+import re
 import subprocess
 import sys
 
@@ -127,3 +128,14 @@ def test_without_http_the_server_is_not_imported(library):
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "thumbtrio.mirror.watch" in modules
     assert not modules & {"thumbtrio.mirror.http", "hypercorn", "starlette", "pydantic"}
+
+
+def test_the_gallerys_files_need_no_token_and_allow_nothing_from_elsewhere(serve):
+    stranger = serve().stranger
+    page = stranger.get("/?view=problems")
+    policy = page.headers["content-security-policy"]
+    assert policy.startswith("default-src 'self';")
+    assert "unsafe" not in policy
+    assert stranger.get("/", headers={"if-none-match": page.headers["etag"]}).status_code == 304
+    files = re.findall(r'"/?(static/[^"]+)"', page.text)
+    assert {stranger.get(path).status_code for path in files} == {200}

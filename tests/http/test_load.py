@@ -61,6 +61,20 @@ class Served:
         for name in names:
             os.link(library.add(name, name.encode()), library.base / name)
             (library.base / name).chmod(0o644)
+        async with self.serving():
+            while (await self.status())["counts"]["current"] < 3:
+                await trio.sleep(0.01)
+            await trio.sleep(0.2)  # A visit ends with one more look at its source.
+            self.renderer.begun, self.renderer.release = 0, trio.Event()
+            for name in names:
+                self.change(name, b"new " + name.encode())
+            yield self
+
+    async def status(self):
+        return (await self.client.get("/api/status")).json()
+
+    @asynccontextmanager
+    async def serving(self):
         flags = {"--http": ["0"], "--http-public": ["true"], "--jobs": ["4"]}
         settings = load(WatchSettings, flags, {"THUMBTRIO_HTTP_TOKEN": TOKEN})
         send, links = trio.open_memory_channel(1)
@@ -69,7 +83,7 @@ class Served:
             wiring=functools.partial(Wiring, open_renderer=lambda *_: nullcontext(self.renderer)),
             open_link=send.send,
         )
-        storages = functools.partial(open_located, str(library.source), settings.mirror)
+        storages = functools.partial(open_located, str(self.library.source), settings.mirror)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(watch, storages, settings, self.shutdown)
             async with httpx.AsyncClient(
@@ -79,13 +93,7 @@ class Served:
                 timeout=PATIENCE,
                 trust_env=False,
             ) as self.client:
-                while (await self.client.get("/api/status")).json()["counts"]["current"] < 3:
-                    await trio.sleep(0.01)
-                await trio.sleep(0.2)  # A visit ends with one more look at its source.
-                self.renderer.begun, self.renderer.release = 0, trio.Event()
-                for name in names:
-                    self.change(name, b"new " + name.encode())
-                yield self
+                yield
             self.renderer.release.set()
             self.shutdown.set()
 
@@ -148,6 +156,21 @@ async def test_requests_cannot_have_a_failed_or_private_source_rendered_again_an
         assert served.renderer.begun == 2
         served.change("b.jpg", b"mended")
         assert (await served.get("b.jpg")).status_code == 200
+
+
+async def test_counts_do_not_wait_for_a_scan_that_waits_for_the_workers(library):
+    for number in range(3000):
+        library.add(f"{number // 100}/{number}.jpg", b"%d" % number)
+        library.add(f"{number // 100}/{number}.txt", b"")
+    served = Served(library)
+    served.renderer.release = trio.Event()
+    with trio.fail_after(PATIENCE), trio.CancelScope() as scope:
+        async with served.serving():
+            expected = {"current": 0, "pending": 3000, "failed": 0, "skipped": 3000}
+            while (status := await served.status())["counts"] != expected:
+                await trio.sleep(0.05)
+            assert status["scanning"]
+            scope.cancel()
 
 
 async def test_shutdown_answers_the_requests_in_hand(library):

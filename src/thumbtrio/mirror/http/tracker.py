@@ -194,14 +194,19 @@ class Tracker(Progress):
                         if not self.catalog.get(name):
                             self.catalog.put(name, "pending")
                             self.unjudged.add(name)
-            while not any(scan.asked >= self._feeder.window for scan in self._scans):
-                if not self.unjudged:
-                    return
-                await trio.sleep(_PAUSE)
-            with self._scan(root) as scan:
-                await reconcile(scanner, None, root, Plan(), scan)
+            if await self._scan_stalls():
+                with self._scan(root) as scan:
+                    await reconcile(scanner, None, root, Plan(), scan)
         except ServiceError as error:
             log.debug("[HTTP] Left to the scan: %s", error)
+
+    async def _scan_stalls(self) -> bool:
+        """Returns False once every file is judged, or True if the scan first waits for workers."""
+        while left := len(self.unjudged):
+            await trio.sleep(_PAUSE)
+            if len(self.unjudged) > left - _BATCH and any(scan.asked for scan in self._scans):
+                return bool(self.unjudged)
+        return False
 
     async def _explain(self) -> None:
         while True:
