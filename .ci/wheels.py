@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 ROOT = Path(__file__).parent.parent
 PLATFORMS = "x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "aarch64-apple-darwin"
-OLDEST_MACOS = "13.0"
+OLDEST_MACOS = "14.0"  # PyAV has no wheel for an older one.
 
 
 def allowed_pythons() -> list[str]:
