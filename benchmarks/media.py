@@ -1,4 +1,7 @@
-"""CPU of whole processes on HEIC, video and PDF, at sizes 256 and 512, against the usual tools."""
+"""CPU of whole processes on HEIC, video and PDF, at sizes 256 and 512, against the usual tools.
+
+Run it on an idle machine: on a busy one, jobs look slow, are paused, and start more processes.
+"""
 
 import argparse
 import itertools
@@ -77,7 +80,7 @@ def compare(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="+", help="HEIC files, videos and PDFs")
-    parser.add_argument("--copies", type=int, default=10, help="of each file (default: 10)")
+    parser.add_argument("--copies", type=int, default=25, help="of each file (default: 25)")
     arguments = parser.parse_args()
     formats = {path: BY_EXTENSION[path.suffix[1:].lower()] for path in arguments.files}
 

@@ -118,7 +118,7 @@ class Converter:
         frame = self._reformatter.reformat(
             frame,
             *size,
-            "rgb48le" if colours.is_hdr else "rgb0",
+            "rgb48le" if colours.is_hdr else "gbrp",  # Only planar RGB is written with SIMD.
             interpolation=Interpolation.AREA | _EXACT,
             threads=1,
         )
@@ -130,8 +130,11 @@ class Converter:
             if is_narrow:
                 samples = (samples.astype("f4") / 257 - 16) / 219
             return tone_mapped(samples, colours.transfer, colours.primaries)
-        [plane] = frame.planes
-        image = Image.frombytes("RGB", size, memoryview(plane), "raw", "RGBX", plane.line_size)
+        green, blue, red = (
+            Image.frombuffer("L", size, plane, "raw", "L", plane.line_size, 1)  # type: ignore[arg-type]
+            for plane in frame.planes
+        )
+        image = Image.merge("RGB", (red, green, blue))
         return image.point(_TO_FULL_RANGE * 3) if is_narrow else image
 
 
