@@ -79,6 +79,8 @@ class Guard:
             raise HTTPException(403, "Without token verification, other sites may not call")
 
     async def _read_body(self, request: Request) -> bytes:
+        if "content-length" not in request.headers and "transfer-encoding" not in request.headers:
+            return b""  # In HTTP/1, which is all that is served, it then has none.
         too_large = HTTPException(413, f"The request is over {self.rules.max_body} bytes")
         if int(request.headers.get("content-length", 0)) > self.rules.max_body:
             raise too_large
