@@ -36,7 +36,9 @@ async def show_progress(mirror: Mirror, done: Callable[[], int]) -> None:
 
 async def acknowledge_interruption(shutdown: trio.Event) -> None:
     await shutdown.wait()
-    click.echo("\rStopping after the work in hand. Press Ctrl-C again to stop at once.", err=True)
+    click.echo(
+        "\rStopping after the work in progress. Press Ctrl-C again to stop at once.", err=True
+    )
 
 
 def start_logging(source_text: str, level: int) -> None:

@@ -28,7 +28,7 @@ async def run_worker(
     *,
     wiring: Callable[..., Wiring] = Wiring,
 ) -> None:
-    """Runs until `shutdown`, and then finishes the work in hand."""
+    """Runs until `shutdown`, and then finishes the work in progress."""
     async with open_monitor(settings.health, shutdown) as monitor:
         how = wiring(work=settings.work, consume=settings.consume, observer=monitor.observer)
         while not shutdown.is_set():

@@ -44,7 +44,7 @@ def sync(
 ) -> SyncResult:
     """Make the thumbnails match `source`, and return the counts. Blocks; works in any thread.
 
-    A source that fails is in the result. At `shutdown`, it finishes the work in hand and returns.
+    A source that fails is in the result. At `shutdown`, it finishes the work in progress.
     Raises UsageError for bad settings, or if another run has the lock, and ServiceError if storage
     or the broker fails.
     """
@@ -77,7 +77,7 @@ async def watch(
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
     **keywords: Unpack[WatchKeywords],
 ) -> None:
-    """Keep the thumbnails in step until cancelled. At `shutdown`, finish the work in hand first.
+    """Keep the thumbnails in step until cancelled. At `shutdown`, finish the work in progress.
 
     `on_change`, async or not, is called in this task with each event, as the webhook would get it.
     What it raises ends the watch, and the next one reports that source again.
@@ -88,7 +88,7 @@ async def watch(
     if not trio.lowlevel.in_trio_task():
         raise RuntimeError("watch needs Trio: under asyncio, give it a thread that calls trio.run")
     host = trio.lowlevel.current_trio_token()
-    # Bounded by the work in hand, since each sender waits for its call to end.
+    # Bounded by the work in progress, since each sender waits for its call to end.
     sender, calls = trio.open_memory_channel[tuple[Callable[[], object], trio.Event]](math.inf)
 
     async def call_in_host(function: Callable[[], object]) -> None:

@@ -278,7 +278,7 @@ async def _check_source(storages: Storages) -> None:
         if await storages.sources.stat(source.root + MARKER):
             raise holds_thumbnails(source.name)
         if locations.out_is_inside and await locations.state.has_records():
-            # A new marker in a bare mount point would vouch for its being empty.
+            # A marker written to a bare mount point would make it pass for the real folder.
             await storages.sources.confirm_absent(source.root, "")
     except ServiceError as error:
         if error.retryable or isinstance(error, Unmounted):

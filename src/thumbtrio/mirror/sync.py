@@ -34,7 +34,7 @@ async def run_sync(
     show_progress: ShowProgress | None = None,
     wiring: Callable[..., Wiring] = Wiring,
 ) -> SyncResult:
-    """Make the thumbnails match. At `shutdown`, finish the work in hand and count that."""
+    """Make the thumbnails match. At `shutdown`, finish the work in progress and count that."""
     receiver = receiver_of(settings)
     if settings.dry_run:
         return await run_dry(storages, settings)
@@ -68,7 +68,7 @@ async def run_sync(
             if pipeline.webhook and not await pipeline.webhook.flush():
                 problem = pipeline.webhook.problem
                 warnings.append(f"some events are kept for the next run with --webhook: {problem}")
-        # Only now has the work in hand been counted.
+        # Only now has the work in progress been counted.
         recorded = await recorded_reasons(mirror, last_scan.failed)
     if last_scan is scan:  # It saw the records before the work.
         recorded = {a: why for a, why in recorded.items() if a not in counts.failures}

@@ -30,7 +30,7 @@ async def run_watch(
     open_link: Callable[[str], Awaitable[None]] | None = None,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Runs until `shutdown`, and then finishes the work in hand. Started once it has the lock.
+    """Runs until `shutdown`, then finishes the work in progress. Started once it has the lock.
 
     With --http, `open_link` is awaited with a link to the gallery.
     """

@@ -32,7 +32,7 @@ _REQUEST_GRACE = 3
 
 
 async def serve(settings: ServeSettings, shutdown: trio.Event) -> None:
-    """Runs until `shutdown`, and then finishes the work in hand."""
+    """Runs until `shutdown`, and then finishes the work in progress."""
     if settings.development_mode:
         log.warning("[STARTUP] DEVELOPMENT_MODE has no effect: every answer comes from storage")
     if not settings.events.notifications.publisher_endpoint:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 async def work(settings: WorkerSettings, shutdown: trio.Event) -> None:
-    """Runs until `shutdown`, and then finishes the work in hand."""
+    """Runs until `shutdown`, and then finishes the work in progress."""
     monitor = Monitor(shutdown)
     telemetry = Telemetry(monitor)
     notifications = NotificationSettings(consumer_endpoint=settings.consumer_endpoint)

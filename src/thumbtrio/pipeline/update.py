@@ -228,7 +228,7 @@ class Update:
                 error = attrs.evolve(error, reason=reason, retryable=False)
         elif error.final and self._is_no_picture(error):
             error = attrs.evolve(
-                error, reason=f"it has no extension, and {error.reason}", skipped=True
+                error, reason=f"it has no extension ({error.reason})", skipped=True
             )
         job.fail(error)
 

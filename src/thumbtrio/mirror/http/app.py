@@ -48,7 +48,7 @@ _PREFLIGHT = {
 
 @attrs.define
 class Backend:
-    """What answers requests while one pipeline runs. `requests` are those in hand."""
+    """What answers requests while one pipeline runs. `requests` are those in progress."""
 
     thumbnails: Thumbnails
     sources: Sources
@@ -114,7 +114,7 @@ class App:
         if not (backend := self.backend):
             raise HTTPException(503, _UNAVAILABLE)
         if len(backend.requests) >= MAX_REQUESTS:
-            raise HTTPException(503, "Too many requests are in hand")
+            raise HTTPException(503, "Too many requests are in progress")
         with trio.CancelScope() as scope:
             backend.requests.add(scope)
             try:

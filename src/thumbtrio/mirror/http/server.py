@@ -47,7 +47,7 @@ class Origin:
 
     @asynccontextmanager
     async def serving(self, pipeline: Pipeline) -> AsyncIterator[Progress]:
-        """When the block ends, new requests get 503, and those in hand are finished."""
+        """When the block ends, new requests get 503, and those in progress are finished."""
         assert pipeline.worker
         async with open_service_nursery() as services:
             tracker = Tracker(pipeline)
