@@ -23,13 +23,21 @@ def test_a_source_is_bytes_a_path_or_a_file(tmp_path):
 
 
 def test_a_source_over_the_limit_is_not_read_to_its_end(tmp_path):
-    file, path = io.BytesIO(SOURCE), tmp_path / "photo"
+    class Counting(io.BytesIO):
+        bytes_read = 0
+
+        def read(self, size=-1):
+            data = super().read(size)
+            self.bytes_read += len(data)
+            return data
+
+    file, path = Counting(SOURCE), tmp_path / "photo"
     path.write_bytes(SOURCE)
-    for source, words in (file, "at least 101 bytes"), (path, f"has {len(SOURCE):,} bytes"):
-        with pytest.raises(RenderError, match=words) as raised:
+    for source in file, path:
+        with pytest.raises(RenderError, match=f"{len(SOURCE):,} bytes") as raised:
             render(source, ICON, limits=Limits(source_bytes=100))
         assert raised.value.cause is Cause.OVER_LIMIT
-    assert file.tell() == 101
+    assert file.bytes_read <= 101
 
 
 def test_avif_keeps_alpha_and_gets_better_with_quality():
