@@ -38,6 +38,11 @@ class TestConformance(StorageConformance):
         assert await storage.stat(root + "folder/b.png") is None
         assert (await storage.stat(root + "folder")).identity == ""
 
+    async def test_a_range_is_of_one_version(self, storage, root, request):
+        if request.node.callspec.params["folder"] == "rclone-cached":
+            pytest.skip("until it is uploaded, each read gives a file there another version")
+        await super().test_a_range_is_of_one_version(storage, root)
+
     async def test_awkward_names_stay_apart(self, storage, root, request):
         if request.node.callspec.params["folder"] == "exfat":
             pytest.skip("exFAT forbids ? and | in a name")
@@ -92,7 +97,7 @@ async def test_a_link_to_a_folder_is_never_entered(outputs, out, base):
     assert await listed(outputs, OUT) == await listed(outputs, OUT + "v/trips/") == {}
     with refused(Code.NOT_FOUND):
         await outputs.read(written, 100)
-    with refused(Code.FAILED_PRECONDITION, "out/v is in the way"):
+    with refused(Code.ABORTED, "out/v is in the way"):
         await outputs.write(written.address, b"new", WEBP)
     await outputs.delete(written.address)
     assert (base / "documents/trips/a").read_bytes() == b"ours"

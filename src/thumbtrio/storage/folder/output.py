@@ -206,7 +206,7 @@ class OutputTree:
                 folder.enter(name)
             except OSError as error:
                 if error.errno in ABSENT:
-                    raise _in_the_way(reached + name, "a folder") from None
+                    raise _in_the_way(reached + name, "a folder", Code.ABORTED) from None
                 raise
             reached += name + "/"
             try:
@@ -316,6 +316,7 @@ def _set_lasting_time(name: str, folder: int, old: os.stat_result | None) -> Non
         os.utime(name, (seconds, seconds), dir_fd=folder, follow_symlinks=False)
 
 
-def _in_the_way(path: str, expected: str) -> ServiceError:
+def _in_the_way(path: str, expected: str, code: Code = Code.FAILED_PRECONDITION) -> ServiceError:
+    """A file in a folder's place is retried: it may be a thumbnail that is about to go."""
     problem = f"{path} is in the way: it is not {expected}, and links are never followed"
-    return ServiceError(Code.FAILED_PRECONDITION, problem)
+    return ServiceError(code, problem)
