@@ -152,7 +152,7 @@ async def test_the_time_that_a_source_is_paused_does_not_count():
     async with open_render_pool(1, Limits(seconds=3)) as pool:
         results = await gather(lambda _: pool.render(slow, SIZES), range(5))
         assert results == [render(GIF, SIZES)] * 5
-        assert len(render_processes()) == 1
+        assert len(render_processes()) == 2  # One is kept as a spare for the next pause.
 
 
 async def test_a_cancelled_call_frees_its_process():
