@@ -22,14 +22,14 @@ _FILTERS = {
     "bilinear": (library.FilterType.bilinear, 1),
     "lanczos": (library.FilterType.lanczos3, 3),
 }
-_PIXEL_TYPES = {1: library.PixelType.U8, 3: library.PixelType.U8x3, 4: library.PixelType.U8x4}
 
 
 def convolve(image: Image.Image, region: Region, size: Size, kernel: Kernel) -> Image.Image:
     left, top, width, height = region
     filter_type, reach = _FILTERS[kernel]
     algorithm = library.ResizeAlg.convolution(filter_type)
-    pixel_type = _PIXEL_TYPES[len(image.mode)]
+    pixel_type = library.PixelType.U8 if image.mode == "L" else library.PixelType.U8x4
+    layout = "RGBX" if image.mode == "RGB" else image.mode  # As Pillow holds it, so a plain copy.
     resizer, resized = library.Resizer(), Image.new(image.mode, size, None)
     scale = height / size[1]
     x0, x1 = _span(left, width, reach * max(1, width / size[0]), image.width)
@@ -43,14 +43,14 @@ def convolve(image: Image.Image, region: Region, size: Size, kernel: Kernel) -> 
         rows, start = min(step, size[1] - row), top + row * scale
         y0, y1 = _span(start, rows * scale, reach * max(1, scale), image.height)
         band = image if (x1 - x0, y1 - y0) == image.size else image.crop((x0, y0, x1, y1))
-        source = library.ImageData(*band.size, pixel_type, band.tobytes())
+        source = library.ImageData(*band.size, pixel_type, band.tobytes("raw", layout))
         result = library.ImageData(size[0], rows, pixel_type)
         box = library.CropBox(
             left - x0, start - y0, min(width, x1 - left), min(rows * scale, y1 - start)
         )
         options = library.ResizeOptions(algorithm, use_alpha=image.mode == "RGBA", crop_box=box)
         resizer.resize(source, result, options)
-        part = Image.frombytes(image.mode, (size[0], rows), result.get_buffer())
+        part = Image.frombytes(image.mode, (size[0], rows), result.get_buffer(), "raw", layout)
         if rows == size[1]:
             return part
         resized.paste(part, (0, row))
