@@ -10,7 +10,7 @@ Region = tuple[float, float, float, float]  # Left, top, width and height, in pi
 Kernel = Literal["bilinear", "lanczos"]
 
 # The most pixels that are copied for a library at once.
-PIECE_PIXELS = 2**21
+PIECE_PIXELS = 2**20
 # A piece is held as a crop, as bytes, in the library's own buffer, and premultiplied.
 PIECE_BYTES_PER_PIXEL = 16
 
