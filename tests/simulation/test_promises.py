@@ -22,7 +22,7 @@ from thumbtrio.testing.rendering import FakeRenderer
 
 first, _, last = os.environ.get("SEEDS", "0:300").partition(":")
 SEEDS = range(int(first), int(last or int(first) + 1))
-QUICK = 24
+QUICK = 10
 REASONS = {b"corrupt": "the picture is corrupt", b"crash": "the render process died"}
 
 
@@ -87,7 +87,7 @@ def test_promises_hold(seed, caplog):
     assert [record.exc_info[1] for record in caplog.records if record.exc_info] == []
 
 
-@pytest.mark.parametrize("seed", mostly_slow(range(12), 3))
+@pytest.mark.parametrize("seed", mostly_slow(range(12), 1))
 def test_a_seed_replays_exactly(seed):
     assert simulate(seed).history == simulate(seed).history
 
