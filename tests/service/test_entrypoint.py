@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ def test_sigterm_is_heard_before_the_command_has_begun(tmp_path, command, status
     os.mkfifo(secret := tmp_path / "secret")  # Reading the settings waits here.
     environment = {"CLIENT_SECRET_FILE": str(secret)}
     with Command(command, environment=environment, program=ENTRYPOINT) as run, secret.open("w"):
+        time.sleep(1)  # Python acts on a signal that lands just before a read only after that read.
         assert run.stop() == status
 
 
